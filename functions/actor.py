@@ -19,6 +19,7 @@ _CONSOLES_PER_RUN = 3
 # An attempt whose nodeset has left the config cannot be sent again, only looked for. These many looks take
 # longer than any function that could still send it can live.
 _SENDS_TO_OUTLAST_A_FUNCTION = 45
+_SENDS_TO_PREPARE = 150  # about five minutes
 
 
 class Actor:
@@ -27,9 +28,11 @@ class Actor:
         self._told: set[Feedback] = set()
         self._delete_tries: Counter[str] = Counter()
         self._delete_due: dict[str, float] = {}
+        self._withdrawn: dict[str, float] = {}
         self._consoles = 0
         self.as_of = 0.0  # when the round that is being acted on began to read
         self.refused: set[Node] = set()  # nodes for which this run can do no more
+        self.unsure: set[Node] = set()  # nodes for which a call got no answer, and so may yet take effect
         self.accepted: dict[str, Delete] = {}  # by machine id
 
     def _log(
@@ -60,7 +63,9 @@ class Actor:
         replies = self._services.each(self._send, sends)
         for send, reply in zip(sends, replies, strict=True):
             result = {"error": reply.error.text, "cause": reply.error.cause} if reply.error else {}
-            self._log("create sent", send.nodes, records, offer=str(send.attempt.offer), **result)
+            message = "create sent" if reply.operation or reply.error else "create is being prepared"
+            self._log(message, send.nodes, records, offer=str(send.attempt.offer), **result)
+            self.unsure.update(send.nodes if reply.error and reply.error.cause is Cause.TRANSIENT else ())
         return {send.attempt.id: reply for send, reply in zip(sends, replies, strict=True)}
 
     def _send(self, send: Send) -> Reply:
@@ -78,9 +83,29 @@ class Actor:
             cause = Cause.INVALID if attempt.sends > _SENDS_TO_OUTLAST_A_FUNCTION else Cause.TRANSIENT
             return Reply(attempt.sends, error=CloudError(cause, "the nodeset has left cluster.yaml"))
         try:
-            return Reply(attempt.sends, fleet.create(attempt, send.nodes))
+            operation = fleet.create(attempt, send.nodes)
         except CloudError as error:
             return Reply(attempt.sends, error=error)
+        if not operation and attempt.sends > _SENDS_TO_PREPARE:
+            return Reply(attempt.sends, error=CloudError(Cause.INVALID, "what it needs never became ready"))
+        return Reply(attempt.sends, operation)
+
+    def withdraw(self, requests: Iterable[Send], records: Mapping[Node, Record]) -> None:
+        now = self._services.clock.now()
+
+        def withdraw(request: Send) -> None:
+            self._withdrawn[request.attempt.id], result = now, {}
+            try:
+                self._services.fleets[request.attempt.offer.kind].withdraw(request.attempt, request.nodes)
+            except CloudError as error:
+                result = {"error": error.text}
+                self.refused.update(() if error.passing else request.nodes)
+            self._log("withdrawal sent", request.nodes, records, offer=str(request.attempt.offer), **result)
+
+        due = [
+            each for each in requests if now >= self._withdrawn.get(each.attempt.id, 0) + _DELETE_AGAIN_AFTER
+        ]
+        self._services.each(withdraw, due)
 
     def delete(self, deletes: Iterable[Delete], records: Mapping[Node, Record]) -> None:
         clock = self._services.clock
@@ -98,6 +123,8 @@ class Actor:
             self._delete_due[id_] = clock.now() + wait
             if not error:
                 self.accepted[id_] = delete
+            elif error.cause is Cause.TRANSIENT:
+                self.unsure.add(delete.node)
             if (error and not error.passing) or self._delete_tries[id_] >= _DELETE_TRIES:
                 self.refused.add(delete.node)
             results[delete.why, error.text if error else None].append(delete.node)

@@ -24,11 +24,10 @@ exec bash "$script"
 """
 
 
-def metadata(cluster: Cluster, first: Node) -> dict[str, str]:
+def metadata(cluster: Cluster, first: Node, template_script: str = "") -> dict[str, str]:
     """For any VM of the first node's nodeset, or for the TPU whose first host it is."""
     nodeset, controller = cluster.nodesets[first.nodeset], cluster.controller
-    scripts = cluster.startup_scripts_of(first.nodeset)
-    shape = nodeset.known_shape()
+    scripts = cluster.startup_scripts_of(first.nodeset, template_script)
     settings = {
         "boot-script": f"b/{cluster.bucket}/o/{names.boot_object(cluster.name).replace('/', '%2F')}?alt=media",
         "controller": controller.address,
@@ -37,7 +36,7 @@ def metadata(cluster: Cluster, first: Node) -> dict[str, str]:
         or (controller.address and f"{controller.address}:{names.KEY_FOLDER}"),
         "slurm-releases": controller.slurm_version
         and " ".join(images.node_releases(controller.slurm_version)),
-        "gpus": "yes" if nodeset.gpu or (shape and shape.gpus) else None,
+        "gpus": "yes" if nodeset.gpus(nodeset.known_shape()) else None,
         "first-node": first.name(cluster.name) if nodeset.kind == "tpu" else None,
         "container-image": nodeset.container_image,
         "mounts": "\n".join(
@@ -48,4 +47,5 @@ def metadata(cluster: Cluster, first: Node) -> dict[str, str]:
         **{f"script-{number}": text for number, (text, _) in enumerate(scripts, 1)},
     }
     ours = {f"tidegate-{key}": value for key, value in settings.items() if value}
-    return nodeset.metadata | ours | {"startup-script": LOADER}
+    login = {} if nodeset.os_login is None else {"enable-oslogin": str(nodeset.os_login).upper()}
+    return nodeset.metadata | login | ours | {"startup-script": LOADER}

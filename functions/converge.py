@@ -1,13 +1,14 @@
 """What every function does: merge the wants, then read, plan and act until the nodes are settled."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from functions.actor import Actor
 from functions.documents import Conflict
 from functions.errors import CloudError
-from functions.machines import Machine
+from functions.machines import Listing
 from functions.observer import Observer
+from functions.planning import fences, limits
 from functions.planning import plan as planner
 from functions.planning.facts import Delete, Facts, Plan, kinds_of
 from functions.records import Record, Stage
@@ -15,7 +16,7 @@ from functions.services import Services
 from functions.store import Snapshot
 from shared import logs
 from shared.clock import backoff
-from shared.config.model import Kind
+from shared.config.nodesets import Kind
 from shared.messages import Feedback
 from shared.nodes import Node
 from shared.stamps import Want
@@ -45,13 +46,15 @@ class Run:
         self._observer = Observer(services)
         self._actor = Actor(services)
         self._began = services.clock.now()
+        self._hold = services.clock.chance.randbytes(6).hex(), self._began + fences.FUNCTION_LIFE
+        self._limited = limits.exist(services.cluster)
         self._scope = None if task.nodes is None else set(task.nodes)
         self._own = set(task.nodes or ())
         self._touched: set[Node] = set()
         self._watching = False
         self._absent: set[str] = set()
         self.disks_suspected = False  # a machine was lost, or a name was taken
-        self.misnamed: list[Machine] = []  # ours by their label, but no node's
+        self.listings: Mapping[Kind, Listing] = {}  # those of its first round, in a run for the whole cluster
 
     def converge(self) -> None:
         """Raises CloudError if Firestore stays out of reach. What is unsettled goes on in a later run."""
@@ -87,16 +90,24 @@ class Run:
 
     def _round(self) -> bool:
         self._actor.as_of = self._services.clock.now()
-        snapshot = Snapshot(self._services.documents, self._scope)
+        whole = self._scope is None or self._limited
+        snapshot = Snapshot(self._services.documents, None if whole else self._scope)
         records = self._observe(snapshot)
         in_flight = snapshot.in_flight
         if self._scope is None and snapshot.whole:
             stored = {record.attempt.id for record in records.values() if record.attempt}
             in_flight = {id_: count for id_, count in in_flight.items() if id_ in stored}
-        facts = self._observer.facts(records, in_flight)
+        facts = replace(
+            self._observer.facts(records),
+            in_flight=in_flight,
+            shortages=snapshot.shortages,
+            census=snapshot.records if whole and snapshot.whole else None,
+            hold=self._hold,
+            unsure=frozenset(self._actor.unsure),
+        )
         plan = planner.make(records, facts)
         changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, Record())}
-        snapshot.save(changed, plan.in_flight)
+        snapshot.save(changed, plan.in_flight, plan.shortages)
 
         self._absent |= facts.absent
         self._touched.update(changed)
@@ -108,18 +119,10 @@ class Run:
     def _observe(self, snapshot: Snapshot) -> dict[Node, Record]:
         """Reads the cloud, and returns the records to plan for with the task's wants merged in."""
         cluster, wants = self._services.cluster, self._task.wants
-        kinds: set[Kind] = set()
-        if self._scope is None:
-            scope = {*snapshot.records, *wants}
-            kinds = {"vm", *(nodeset.machine_kind for nodeset in cluster.nodesets.values())}
-            kinds.update(["tpu"] if self._task.thorough else [])
-        else:
-            shared = {snapshot.records[node].attempt for node in self._scope & snapshot.records.keys()} - {
-                None
-            }
-            scope = self._scope | {
-                node for node, record in snapshot.records.items() if record.attempt in shared
-            }
+        kinds: set[Kind] = {"tpu"} if self._task.thorough and self._scope is None else set()
+        if self._scope is None or self._limited:
+            kinds.update(["vm"], (nodeset.machine_kind for nodeset in cluster.nodesets.values()))
+        scope = {*snapshot.records, *wants} if self._scope is None else snapshot.tied(self._scope)
         records = {node: snapshot.records.get(node, Record()) for node in sorted(snapshot.readable(scope))}
         for node in records.keys() & wants.keys():
             records[node] = records[node]._replace(want=records[node].want.merge(wants[node]))
@@ -131,10 +134,7 @@ class Run:
             records |= dict.fromkeys(
                 sorted(snapshot.readable(self._observer.listed().keys() - scope)), Record()
             )
-            listings = self._observer.listings.values()
-            self.misnamed = [
-                machine for listing in listings for machine in listing.machines if not machine.node
-            ]
+            self.listings = dict(self._observer.listings)
         return records
 
     def _act(self, plan: Plan, facts: Facts) -> None:
@@ -144,15 +144,20 @@ class Run:
         if task.answered is not None and self._scope is None:
             feedback += planner.ahead(task.wants, plan.records, facts)
         untold = actor.tell(feedback, plan.records)
+        actor.withdraw(plan.withdrawals, plan.records)
         actor.delete(plan.deletes, plan.records)
         self._observer.deleted.update(actor.accepted)
 
         suspected = set()
         if task.suspect and facts.now < self._began + _SUSPECT_SECONDS:
             suspected = {
-                n for n in plan.records for m in facts.machines.get(n, ()) if m.ref.id == task.suspect
+                n
+                for n in plan.records
+                for m in facts.machines.get(n, ())
+                if task.suspect == (m.ref.name if m.ref.kind == "tpu" else m.ref.id)
             }
-        self._own.update((delete.node for delete in plan.deletes), *(send.nodes for send in plan.sends))
+        self._own.update(delete.node for delete in plan.deletes)
+        self._own.update(*(each.nodes for each in (*plan.sends, *plan.withdrawals)))
         self._scope = plan.waiting | untold | suspected
         self._watching = plan.watching or bool(suspected)
 

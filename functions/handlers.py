@@ -73,7 +73,7 @@ def cleanup(services: Services) -> Json:
         )
         for d, gone in run.deletions()
     ]
-    removals += sweep.misnamed_machines(services, run.misnamed) + sweep.unused_disks(services)
+    removals += sweep.everything(services, run.listings)
     _record(services, removals)
     last_sync = services.documents.read([_LAST_SYNC]).get(_LAST_SYNC)
     if last_sync and (silence := services.clock.now() - last_sync.fields["at"]) > _SILENT_AFTER:

@@ -1,5 +1,6 @@
 """VMs and TPUs, as the planner sees both."""
 
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -20,11 +21,13 @@ class Api(Protocol):
 
 
 class Phase(Enum):
+    QUEUED = auto()  # a TPU's queued resource
     BOOTING = auto()  # also any status that we do not know, from which nothing follows
     RUNNING = auto()
     HALTED = auto()  # of no use to Slurm, but it may come back with its memory intact
     LEAVING = auto()
     DEAD = auto()
+    PARKED = auto()  # a preserved TPU that is stopped, which counts as no machine
 
 
 class Machine(NamedTuple):
@@ -33,10 +36,15 @@ class Machine(NamedTuple):
     phase: Phase
     status: str  # Google's word
     addresses: tuple[str, ...]
+    placement: str = ""
 
     @property
     def live(self) -> bool:
-        return self.phase in (Phase.BOOTING, Phase.RUNNING)
+        return self.phase in (Phase.QUEUED, Phase.BOOTING, Phase.RUNNING)
+
+    @property
+    def usable(self) -> bool:
+        return self.phase is Phase.RUNNING and bool(self.addresses)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,13 @@ class Outcome:
         return bool(self.error and self.error.cause is Cause.EXISTS)
 
 
+class Queued(NamedTuple):
+    """An attempt that waits for capacity."""
+
+    text: str
+
+
+WITHDRAWN = Outcome(CloudError(Cause.CAPACITY, "the request was withdrawn before any capacity came"))
 FORGOTTEN = Outcome(CloudError(Cause.TRANSIENT, "the cloud no longer knows how the create request ended"))
 
 
@@ -76,17 +91,24 @@ class Fleet(Protocol):
     def name(self, node: Node, attempt: Attempt) -> str: ...
 
     def create(self, attempt: Attempt, nodes: Sequence[Node]) -> str:
-        """Returns the operation."""
+        """Returns the operation, or nothing while what the request needs is still being made."""
 
     def find(self, attempt: Attempt, nodes: Sequence[Node]) -> str | None:
         """The operation of an earlier send of this attempt."""
 
-    def poll(self, attempt: Attempt) -> Outcome | None:
+    def poll(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
         """None while the operation runs."""
+
+    def withdraw(self, attempt: Attempt, nodes: Sequence[Node]) -> None:
+        """Takes a request out of its queue. Google refuses once it has machines, so a late call does no harm."""
 
     def delete(self, machine: MachineRef) -> None: ...
 
     def console(self, machine: MachineRef) -> str | None: ...
+
+
+def request_id(attempt: Attempt) -> str:
+    return str(uuid.UUID(attempt.id, version=4))
 
 
 def own_labels(cluster: str, generation: int) -> dict[str, str]:
@@ -106,9 +128,9 @@ def pages(api: Api, method: str, params: Json) -> Iterator[Json]:
         yield page
 
 
-def unless_missing(api: Api, method: str, params: Json) -> Json | None:
+def unless_missing(api: Api, method: str, params: Json, body: Json | None = None) -> Json | None:
     try:
-        return api(method, params)
+        return api(method, params, body)
     except CloudError as error:
         if error.cause is Cause.MISSING:
             return None

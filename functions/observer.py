@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from functions.errors import Cause, CloudError
-from functions.machines import Listing, Machine, Outcome
+from functions.machines import Listing, Machine, Outcome, Phase, Queued
 from functions.planning.attempts import refusal
 from functions.planning.facts import Ending, Facts, Reply, open_attempts
 from functions.records import Attempt, Record
 from functions.services import Services
 from shared import logs
-from shared.config.model import Kind
+from shared.config.nodesets import Kind
 from shared.nodes import Node
 
 _Place = tuple[Kind, str, str]  # zone and name follow the kind
@@ -20,6 +20,7 @@ class Observer:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._outcomes: dict[str, Outcome] = {}
+        self._queued: dict[str, str] = {}
         self._ever_listed: set[str] = set()
         self.listings: dict[Kind, Listing] = {}
         self.replies: dict[str, Reply] = {}
@@ -27,18 +28,22 @@ class Observer:
 
     def poll(self, records: Mapping[Node, Record]) -> None:
         """Comes before the listing, which must be no older than an attempt's end to show what it left."""
-        attempts = [attempt for attempt in open_attempts(records) if attempt.id not in self._outcomes]
-        for attempt, outcome in zip(attempts, self._services.each(self._outcome, attempts), strict=True):
-            if outcome:
+        attempts = [pair for pair in open_attempts(records).items() if pair[0].id not in self._outcomes]
+        outcomes = self._services.each(lambda pair: self._outcome(*pair), attempts)
+        self._queued = {}
+        for (attempt, _), outcome in zip(attempts, outcomes, strict=True):
+            if isinstance(outcome, Queued):
+                self._queued[attempt.id] = outcome.text
+            elif outcome:
                 self._outcomes[attempt.id] = outcome
                 if outcome.made != 0 or outcome.name_clash:
                     self.listings.pop(attempt.offer.kind, None)
 
-    def _outcome(self, attempt: Attempt) -> Outcome | None:
+    def _outcome(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
         if not attempt.operation:
             return refusal(attempt, self.replies.get(attempt.id))
         try:
-            return self._services.fleets[attempt.offer.kind].poll(attempt)
+            return self._services.fleets[attempt.offer.kind].poll(attempt, nodes)
         except CloudError as error:
             logs.warning("an operation could not be read", operation=attempt.operation, error=error.text)
             return None
@@ -63,11 +68,12 @@ class Observer:
         machines = defaultdict(list)
         for listing in self.listings.values():
             for machine in listing.machines:
-                if machine.node:
+                if machine.node and machine.phase is not Phase.PARKED:
                     machines[machine.node].append(machine)
         return dict(machines)
 
-    def facts(self, records: Mapping[Node, Record], in_flight: Mapping[str, int]) -> Facts:
+    def facts(self, records: Mapping[Node, Record]) -> Facts:
+        """All but what the run and Firestore add."""
         machines = self.listed()
         listed_ids = {machine.ref.id for found in machines.values() for machine in found}
         unlisted = [r.machine for r in records.values() if r.machine and r.machine.id not in listed_ids]
@@ -86,9 +92,8 @@ class Observer:
             for attempt, nodes in open_attempts(records).items()
             if attempt.id in self._outcomes
         }
-        reads = self._read(
-            {*lasts.values(), *(place for places in doubts.values() for place in places.values())}
-        )
+        reads = self._read({*lasts.values(), *(place for places in doubts.values() for place in places)})
+        everything = (machine for listing in self.listings.values() for machine in listing.machines)
         for found in reads.values():
             if found and found.node and found.ref.id not in listed_ids:
                 machines[found.node] = [*machines.get(found.node, ()), found]
@@ -98,11 +103,11 @@ class Observer:
             attempt.id: Ending(
                 self._outcomes[attempt.id],
                 frozenset(
-                    node for node, place in places.items() if (found := reads[place]) and not found.node
+                    node for place, node in places.items() if (found := reads[place]) and not found.node
                 ),
             )
             for attempt, places in doubts.items()
-            if all(place in reads for place in places.values())
+            if all(place in reads for place in places)
         }
         clock = self._services.clock
         return Facts(
@@ -115,22 +120,22 @@ class Observer:
             absent=frozenset(absent),
             replies=dict(self.replies),
             endings=endings,
-            in_flight=in_flight,
+            queued=dict(self._queued),
+            parked=frozenset(m.node for m in everything if m.node and m.phase is Phase.PARKED),
         )
 
     def _unaccounted(
         self, attempt: Attempt, nodes: Sequence[Node], machines: Mapping[Node, Sequence[Machine]]
-    ) -> dict[Node, _Place]:
+    ) -> dict[_Place, Node]:
         """Where an ended attempt may have left a machine that the listing does not show."""
         outcome, offer = self._outcomes[attempt.id], attempt.offer
-        ours = (offer.zone, attempt.generation)
-        unseen = [
-            n for n in nodes if all((m.ref.zone, m.ref.generation) != ours for m in machines.get(n, ()))
-        ]
+        unseen = [node for node in nodes if not any(attempt.made(m.ref) for m in machines.get(node, ()))]
         if outcome.made == len(nodes) - len(unseen) and not outcome.name_clash:
             return {}
         fleet = self._services.fleets[offer.kind]
-        return {node: (offer.kind, offer.zone, fleet.name(node, attempt)) for node in unseen}
+        return {
+            (offer.kind, zone, fleet.name(node, attempt)): node for node in unseen for zone in offer.places
+        }
 
     def _read(self, places: Collection[_Place]) -> dict[_Place, Machine | None]:
         """A read that fails is left out, and so proves nothing."""
@@ -139,7 +144,8 @@ class Observer:
         def read(place: _Place) -> None:
             kind, zone, name = place
             try:
-                reads[place] = self._services.fleets[kind].get(zone, name)
+                found = self._services.fleets[kind].get(zone, name)
+                reads[place] = found if found and found.phase is not Phase.PARKED else None
             except CloudError as error:
                 logs.warning("a machine could not be read", machine=name, zone=zone, error=error.text)
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from shared.config.model import Kind, Offer
+from functions.errors import Cause
+from shared.config.nodesets import Kind, Offer
 from shared.stamps import Want
 
 
@@ -12,8 +13,16 @@ class MachineRef(NamedTuple):
     kind: Kind
     zone: str
     name: str
-    id: str  # no later machine has it: a VM's numeric id, or a TPU's name
+    id: str  # no later machine has it: a VM's numeric id, or a TPU's name and maybe its generation
     generation: int
+    machine_type: str = ""
+    gpus: int = 0
+    group: str = ""  # the managed instance group that it must be deleted through
+
+    @property
+    def fixed_name(self) -> bool:
+        """The node's next machine takes the same name, and calls can reach it only by that."""
+        return self.kind == "tpu" and self.id != self.name
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,14 @@ class Attempt:
     sends: int
     due: float  # when to send it again, if no operation is stored by then
     operation: str = ""
+    width: int = 1  # the machines of its nodeset that its job needs at once
+    placement: str = ""  # the name of its placement policy
+    seconds: int = 0  # how long its flex-start machines run
+    expires: float = 0.0  # when it is withdrawn, if it is still in a queue
+    fixed_name: bool = False
+
+    def made(self, machine: MachineRef) -> bool:
+        return machine.generation == self.generation and machine.zone in self.offer.places
 
 
 class Stage(StrEnum):
@@ -44,11 +61,34 @@ class Launch:
     stamp: int
     began: float
     stage: Stage = Stage.WAITING
-    offer: int = 0  # position in the nodeset's offers
-    retries: int = 0  # of this offer
+    tried: tuple[int, ...] = ()  # positions in the nodeset's offers
+    retries: int = 0  # of the latest offer
     due: float = 0.0
     error: str = ""
     lost: str = ""  # the id of the machine that was lost
+    cause: Cause | None = None  # of the latest error
+    # Until every node of its job has a machine: their nodesets, each with its lowest and highest node.
+    peers: tuple[tuple[str, int, int], ...] = ()
+    zone: str = ""  # where it made a machine that waits for those peers
+    until: float = 0.0  # see Feedback
+    fits: int = 0
+
+
+@dataclass(frozen=True)
+class Fence:
+    """The runs that may still send a call to a machine with a fixed name, and when each is sure to be dead."""
+
+    holds: tuple[tuple[str, float], ...] = ()
+
+
+class Shortage(NamedTuple):
+    """An offer that was out of stock or quota, or a nodeset whose every offer was refused."""
+
+    seen: float
+    until: float
+    width: int  # the narrowest request that was refused
+    strikes: int
+    text: str
 
 
 class Record(NamedTuple):
@@ -57,3 +97,4 @@ class Record(NamedTuple):
     attempt: Attempt | None = None  # may be for an earlier stamp
     # The last machine, until it is proved gone. If an up want kept it, its generation is that want's stamp.
     machine: MachineRef | None = None
+    fence: Fence | None = None

@@ -10,7 +10,8 @@ from functions.machines import Api, Fleet
 from functions.tpus import Tpus
 from functions.vms import Vms
 from shared.clock import Clock
-from shared.config.model import Cluster, Kind
+from shared.config.model import Cluster
+from shared.config.nodesets import Kind
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,77 +1,160 @@
-"""What to build, from `cluster.yaml` and an offer alone: no event has a say in it."""
+"""What VM to build, from `cluster.yaml` and an offer alone: no event has a say in it."""
 
-from functions import boot
-from functions.machines import Json, own_labels
+from functions import boot, flex
+from functions.machines import Json, last_part, own_labels
 from functions.records import Attempt
 from shared import names
-from shared.config import shapes
-from shared.config.model import Cluster, Nodeset, Offer
+from shared.config.model import Cluster
+from shared.config.nodesets import Nodeset
+from shared.config.parts import BootDisk, Disk
 from shared.nodes import Node
 
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_PROVISIONING = ("provisioningModel", "preemptible", "instanceTerminationAction", "maxRunDuration")
 
 
-def instance_properties(cluster: Cluster, first: Node, attempt: Attempt) -> Json:
-    nodeset, offer = cluster.nodesets[first.nodeset], attempt.offer
+def merged(base: Json, *patches: Json) -> Json:
+    """As Google lays properties over a template: objects merge, and lists replace."""
+    result = dict(base)
+    for key, value in (pair for patch in patches for pair in patch.items()):
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def given(**fields: object) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
+def instance_properties(
+    cluster: Cluster,
+    first: Node,
+    attempt: Attempt,
+    template: Json | None = None,
+    reservation: Json | None = None,
+) -> Json:
+    """In full, with the user's template beneath them: Google's own merge could not take a setting back."""
+    nodeset, template = cluster.nodesets[first.nodeset].variant_of(attempt.offer), dict(template or {})
+    if nodeset.model_fields_set & {"provisioning", "reservation", "fallbacks"}:
+        template.pop("reservationAffinity", None)
+        template["scheduling"] = {
+            k: v for k, v in template.get("scheduling", {}).items() if k not in _PROVISIONING
+        }
     labels = nodeset.labels | own_labels(cluster.name, attempt.generation)
-    disk = {
-        "sourceImage": cluster.image_of(nodeset),
-        "diskSizeGb": str(nodeset.boot_disk.size_gb),
+    items = {each["key"]: each.get("value", "") for each in template.get("metadata", {}).get("items", ())}
+    items |= boot.metadata(cluster, first, items.get("startup-script", ""))
+    tags = [names.network_tag(cluster.name), *nodeset.tags, *template.get("tags", {}).get("items", ())]
+    ours = {
+        "machineType": attempt.offer.machine_type,
         "labels": labels,
+        "disks": _disks(cluster, nodeset, labels, template.get("disks", [])),
+        "networkInterfaces": _nics(cluster, nodeset, template.get("networkInterfaces", [])),
+        "metadata": {"items": [{"key": key, "value": value} for key, value in items.items()]},
+        "serviceAccounts": [{"email": cluster.account_of(nodeset), "scopes": list(nodeset.scopes)}],
+        "tags": {"items": list(dict.fromkeys(tags))},
     }
-    if nodeset.boot_disk.type:
-        disk["diskType"] = nodeset.boot_disk.type
-    properties: Json = {
-        "machineType": offer.machine_type,
-        "labels": labels,
-        "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
-        "networkInterfaces": [{"subnetwork": cluster.subnetwork_of(nodeset)}],
-        "scheduling": _scheduling(nodeset, offer),
-        "metadata": {"items": [{"key": k, "value": v} for k, v in boot.metadata(cluster, first).items()]},
-        "serviceAccounts": [{"email": cluster.account_of(nodeset), "scopes": _SCOPES}],
-        "tags": {"items": [names.network_tag(cluster.name)]},
-    }
-    if nodeset.public_ip:
-        properties["networkInterfaces"][0]["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT"}]
-    if gpu := nodeset.gpu:
-        properties["guestAccelerators"] = [{"acceleratorType": gpu.type, "acceleratorCount": gpu.count}]
+    terms = _terms(cluster, nodeset, attempt, reservation or {})
+    return merged(template, ours, _options(nodeset), terms, nodeset.instance_properties)
+
+
+def _options(nodeset: Nodeset) -> Json:
+    gpu, shielded, confidential = nodeset.gpu, nodeset.shielded, nodeset.confidential
+    return given(
+        guestAccelerators=gpu and [{"acceleratorType": gpu.type, "acceleratorCount": gpu.count}],
+        minCpuPlatform=nodeset.min_cpu_platform,
+        canIpForward=nodeset.ip_forwarding,
+        advancedMachineFeatures=not nodeset.smt and {"threadsPerCore": 1},
+        networkPerformanceConfig=nodeset.bandwidth_tier == "tier_1"
+        and {"totalEgressBandwidthTier": "TIER_1"},
+        confidentialInstanceConfig=confidential and {"confidentialInstanceType": confidential.upper()},
+        shieldedInstanceConfig=shielded
+        and {
+            "enableSecureBoot": shielded.secure_boot,
+            "enableVtpm": shielded.vtpm,
+            "enableIntegrityMonitoring": shielded.integrity_monitoring,
+        },
+    )
+
+
+def _terms(cluster: Cluster, nodeset: Nodeset, attempt: Attempt, reservation: Json) -> Json:
+    """How the VM is provisioned, and where it lies."""
+    offer = attempt.offer
+    # A VM that restarted by itself would hide its job's death, and come back outside Slurm's power saving.
+    scheduling: Json = {"automaticRestart": False}
+    terms: Json = {"scheduling": scheduling}
+    if nodeset.on_host_maintenance or nodeset.why_no_migration():
+        scheduling["onHostMaintenance"] = (nodeset.on_host_maintenance or "terminate").upper()
+    model = (
+        "RESERVATION_BOUND" if reservation.get("deploymentType") == "DENSE" else offer.provisioning.upper()
+    )
+    if model == "PREEMPTIBLE":
+        scheduling["preemptible"] = True
+    elif model != "STANDARD":
+        scheduling |= {"provisioningModel": model, "instanceTerminationAction": "DELETE"}
+        scheduling["onHostMaintenance"] = "TERMINATE"
+    if model == "FLEX_START":
+        scheduling["maxRunDuration"] = {"seconds": str(attempt.seconds)}
+        terms["reservationAffinity"] = {"consumeReservationType": "NO_RESERVATION"}
+        terms["labels"] = {names.GROUP_LABEL: flex.group_name(cluster.name, attempt)}
     if offer.reservation:
-        properties["reservationAffinity"] = {
+        terms["reservationAffinity"] = {
             "consumeReservationType": "SPECIFIC_RESERVATION",
             "key": "compute.googleapis.com/reservation-name",
             "values": [offer.reservation],
         }
-    return properties
+    if attempt.placement:
+        terms |= {
+            "resourcePolicies": [attempt.placement],
+            "labels": {names.PLACEMENT_LABEL: attempt.placement},
+        }
+    elif policies := reservation.get("resourcePolicies"):
+        terms["resourcePolicies"] = [last_part(url) for url in policies.values()]
+    return terms
 
 
-def _scheduling(nodeset: Nodeset, offer: Offer) -> Json:
-    # A VM that restarted by itself would hide its job's death, and come back outside Slurm's power saving.
-    scheduling: Json = {"automaticRestart": False}
-    if offer.provisioning == "spot":
-        scheduling |= {"provisioningModel": "SPOT", "instanceTerminationAction": "DELETE"}
-    elif offer.provisioning == "preemptible":
-        scheduling["preemptible"] = True
-    shape = shapes.of_machine_type(offer.machine_type) or nodeset.known_shape()
-    has_gpus = nodeset.gpu or (shape and shape.gpus)
-    if has_gpus or offer.provisioning != "standard" or not shapes.can_live_migrate(offer.machine_type):
-        scheduling["onHostMaintenance"] = "TERMINATE"
-    return scheduling
+def _nics(cluster: Cluster, nodeset: Nodeset, theirs: list[Json]) -> list[Json]:
+    first = theirs[0] if theirs and not nodeset.subnetwork else {"subnetwork": cluster.subnetwork_of(nodeset)}
+    kind = nodeset.nic_type or ("gvnic" if nodeset.bandwidth_tier == "tier_1" or nodeset.confidential else "")
+    address = {"type": "ONE_TO_ONE_NAT"} | given(networkTier=(nodeset.network_tier or "").upper())
+    first = first | given(nicType=kind.upper(), accessConfigs=nodeset.public_ip and [address])
+    if "public_ip" in nodeset.model_fields_set and not nodeset.public_ip:
+        first.pop("accessConfigs", None)
+    more = [
+        given(subnetwork=cluster.subnetwork_of(nodeset, nic.subnetwork), nicType=(nic.type or "").upper())
+        | nic.properties
+        for nic in nodeset.nics
+    ]
+    return [first, *(more or theirs[1:])]
 
 
-def tpu_node(cluster: Cluster, first: Node, attempt: Attempt) -> Json:
-    nodeset = cluster.nodesets[first.nodeset]
-    node: Json = {
-        "acceleratorType": attempt.offer.machine_type,
-        "runtimeVersion": nodeset.runtime_version,
-        "labels": nodeset.labels | own_labels(cluster.name, attempt.generation),
-        "metadata": boot.metadata(cluster, first),
-        "networkConfig": {
-            "subnetwork": cluster.subnetwork_of(nodeset),
-            "enableExternalIps": nodeset.public_ip,
-        },
-        "serviceAccount": {"email": cluster.account_of(nodeset), "scope": _SCOPES},
-        "tags": [names.network_tag(cluster.name)],
-    }
-    if attempt.offer.provisioning != "standard":
-        node["schedulingConfig"] = {attempt.offer.provisioning: True}
-    return node
+def _disks(cluster: Cluster, nodeset: Nodeset, labels: dict[str, str], theirs: list[Json]) -> list[Json]:
+    """Each that is made with the VM goes with it, and has the labels by which it is swept if it does not."""
+    disk, own = nodeset.boot_disk, {"autoDelete": True, "initializeParams": {"labels": labels}}
+    base = next((each for each in theirs if each.get("boot")), None)
+    new = given(sourceImage=(nodeset.image or not base) and cluster.image_of(nodeset))
+    boot_disk = merged(base or {"boot": True}, {"initializeParams": new})
+    scratch = {"type": "SCRATCH", "interface": "NVME", "autoDelete": True}
+    return [
+        merged(boot_disk, own, _new_disk(disk, sized=not base or "size_gb" in disk.model_fields_set)),
+        *(
+            each if each.get("source") or each.get("type") == "SCRATCH" else merged(each, own)
+            for each in theirs
+            if not each.get("boot")
+        ),
+        *(_extra_disk(each, own) for each in nodeset.disks),
+        *[scratch | {"initializeParams": {"diskType": "local-ssd"}}] * nodeset.local_ssds,
+    ]
+
+
+def _new_disk(disk: BootDisk, sized: bool = True) -> Json:
+    new = given(diskSizeGb=sized and str(disk.size_gb), diskType=disk.type, labels=disk.labels)
+    return merged({"initializeParams": new}, disk.properties)
+
+
+def _extra_disk(disk: Disk, own: Json) -> Json:
+    named = given(deviceName=disk.device_name)
+    if not disk.source:
+        return merged(named, own, _new_disk(disk))
+    mode = "READ_ONLY" if disk.read_only else "READ_WRITE"
+    return merged(
+        named, {"source": last_part(disk.source), "mode": mode, "autoDelete": False}, disk.properties
+    )

@@ -1,9 +1,9 @@
 """The cluster's Compute Engine VMs."""
 
-import uuid
 from collections.abc import Sequence
 
-from functions import errors, specs
+from functions import flex, operations, placement, references, specs
+from functions.errors import Cause, CloudError
 from functions.machines import (
     FORGOTTEN,
     Api,
@@ -12,16 +12,19 @@ from functions.machines import (
     Machine,
     Outcome,
     Phase,
+    Queued,
     generation_of,
     last_part,
     pages,
+    request_id,
     unless_missing,
 )
 from functions.records import Attempt, MachineRef
 from shared import nodes as node_names
 from shared.config.model import Cluster
+from shared.config.nodesets import Offer
 from shared.messages import MAX_CONSOLE
-from shared.names import CLUSTER_LABEL
+from shared.names import CLUSTER_LABEL, GROUP_LABEL, PLACEMENT_LABEL
 from shared.nodes import Node
 
 _PHASES = {
@@ -31,7 +34,8 @@ _PHASES = {
     **dict.fromkeys(["STOPPED", "TERMINATED"], Phase.DEAD),
 }
 _FIELDS = (
-    "items/*/instances(id,name,zone,status,labels,networkInterfaces/networkIP),nextPageToken,unreachables"
+    "items/*/instances(id,name,zone,status,labels,machineType,guestAccelerators/acceleratorCount,"
+    "networkInterfaces/networkIP),nextPageToken,unreachables"
 )
 
 
@@ -39,9 +43,15 @@ class Vms:
     def __init__(self, compute: Api, cluster: Cluster) -> None:
         self._compute = compute
         self._cluster = cluster
+        self._groups = flex.Groups(compute, cluster)
 
     def _in(self, zone: str) -> Json:
         return {"project": self._cluster.project, "zone": zone}
+
+    def _scope(self, offer: Offer) -> tuple[str, Json]:
+        """The collection that holds a bulk request's operation, and where it is."""
+        scope = "region" if offer.zones else "zone"
+        return f"{scope}Operations", {"project": self._cluster.project, scope: offer.zone}
 
     def list(self) -> Listing:
         ours = f'labels.{CLUSTER_LABEL}="{self._cluster.name}"'
@@ -64,69 +74,100 @@ class Vms:
 
     def _machine(self, instance: Json) -> Machine:
         name, status = instance["name"], instance.get("status", "")
-        generation = generation_of(instance.get("labels", {}))
+        labels, zone = instance.get("labels", {}), last_part(instance["zone"])
+        gpus = sum(each.get("acceleratorCount", 0) for each in instance.get("guestAccelerators", ()))
+        kind = last_part(instance.get("machineType", "")), gpus, labels.get(GROUP_LABEL, "")
         address = (instance.get("networkInterfaces") or [{}])[0].get("networkIP")
         return Machine(
-            MachineRef("vm", last_part(instance["zone"]), name, instance["id"], generation),
+            MachineRef("vm", zone, name, instance["id"], generation_of(labels), *kind),
             node_names.parse(self._cluster.name, name) if self._is_ours(instance) else None,
             _PHASES.get(status, Phase.BOOTING),
             status,
             (address,) if address else (),
+            labels.get(PLACEMENT_LABEL, ""),
         )
 
     def name(self, node: Node, attempt: Attempt) -> str:
         return node.name(self._cluster.name)
 
     def create(self, attempt: Attempt, nodes: Sequence[Node]) -> str:
+        compute, cluster, offer = self._compute, self._cluster, attempt.offer
+        nodeset, vms = cluster.nodesets[nodes[0].nodeset], [self.name(node, attempt) for node in nodes]
+
+        def properties() -> Json:
+            theirs = (
+                references.template(compute, cluster, nodeset),
+                references.reservation(compute, cluster, offer),
+            )
+            return specs.instance_properties(cluster, nodes[0], attempt, *theirs)
+
+        if offer.queues:
+            return self._groups.create(attempt, vms, properties)
+        if attempt.placement and not placement.is_ready(compute, cluster, nodeset.placement, attempt):
+            return ""
         body = {
             "count": str(len(nodes)),
             "minCount": str(min(attempt.min_count, len(nodes))),
-            "perInstanceProperties": {self.name(node, attempt): {} for node in nodes},
-            "instanceProperties": specs.instance_properties(self._cluster, nodes[0], attempt),
+            "perInstanceProperties": {name: {} for name in vms},
+            "instanceProperties": properties(),
         }
-        params = self._in(attempt.offer.zone) | {"requestId": _request_id(attempt)}
-        return str(self._compute("instances.bulkInsert", params, body)["name"])
+        if offer.zones:
+            shape = nodeset.target_shape if attempt.width == 1 else None
+            body["locationPolicy"] = {
+                "targetShape": (shape or "any_single_zone").upper(),
+                "zones": [{"zone": f"zones/{zone}"} for zone in offer.zones],
+            }
+        method = "regionInstances.bulkInsert" if offer.zones else "instances.bulkInsert"
+        try:
+            return str(
+                compute(method, self._scope(offer)[1] | {"requestId": request_id(attempt)}, body)["name"]
+            )
+        except CloudError as error:
+            if _lost_its_policy(attempt, error):
+                return ""
+            raise
 
     def find(self, attempt: Attempt, nodes: Sequence[Node]) -> str | None:
-        params = self._in(attempt.offer.zone) | {"filter": f'clientOperationId="{_request_id(attempt)}"'}
+        if attempt.offer.queues:
+            return self._groups.find(attempt)
+        collection, where = self._scope(attempt.offer)
+        params = where | {"filter": f'clientOperationId="{request_id(attempt)}"'}
         found = (
             each
-            for page in pages(self._compute, "zoneOperations.list", params)
+            for page in pages(self._compute, f"{collection}.list", params)
             for each in page.get("items", ())
         )
         return next((each["name"] for each in found if each.get("operationType") == "bulkInsert"), None)
 
-    def poll(self, attempt: Attempt) -> Outcome | None:
-        params = self._in(attempt.offer.zone) | {"operation": attempt.operation}
-        operation = unless_missing(self._compute, "zoneOperations.get", params)
+    def poll(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
+        if attempt.offer.queues:
+            return self._groups.poll(attempt)
+        collection, where = self._scope(attempt.offer)
+        operation = operations.exists(self._compute, collection, where | {"operation": attempt.operation})
         if operation is None:
             return FORGOTTEN
         if operation.get("status") != "DONE":
             return None
-        counts = (
-            operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {}).values()
-        )
-        made = sum(each.get("createdVmCount", 0) - each.get("deletedVmCount", 0) for each in counts)
-        faults = operation.get("error", {}).get("errors", ())
-        if not faults:
-            short = made and made < sum(each.get("targetVmCount", 0) for each in counts)
-            error = errors.CloudError(errors.Cause.CAPACITY, f"the cloud had room for only {made} of the VMs")
-            return Outcome(error if short else None, made or None)
-        # The summary that too few VMs were made comes first, but its cause matters more.
-        faults = sorted(faults, key=lambda fault: fault.get("code") == "VM_MIN_COUNT_NOT_REACHED")
-        texts = dict.fromkeys(fault.get("message") or fault.get("code", "") for fault in faults[:20])
-        codes = {fault.get("code", "") for fault in faults}
-        error = errors.from_compute(operation.get("httpErrorStatusCode", 400), codes, " ".join(texts))
-        return Outcome(error, made if counts else None)
+        outcome = operations.bulk_outcome(operation)
+        if outcome.error and _lost_its_policy(attempt, outcome.error):
+            return Outcome(CloudError(Cause.TRANSIENT, outcome.error.text), outcome.made)
+        return outcome
+
+    def withdraw(self, attempt: Attempt, nodes: Sequence[Node]) -> None:
+        self._groups.cancel(attempt.offer.zone, flex.group_name(self._cluster.name, attempt))
 
     def delete(self, machine: MachineRef) -> None:
-        # By id: a late delete by name would hit the node's next VM.
-        unless_missing(self._compute, "instances.delete", self._in(machine.zone) | {"instance": machine.id})
+        if not machine.group or not self._groups.delete_vm(machine):
+            # By id: a late delete by name would hit the node's next VM.
+            unless_missing(
+                self._compute, "instances.delete", self._in(machine.zone) | {"instance": machine.id}
+            )
 
     def console(self, machine: MachineRef) -> str | None:
         params = self._in(machine.zone) | {"instance": machine.id, "start": str(-MAX_CONSOLE)}
         return str(self._compute("instances.getSerialPortOutput", params).get("contents", ""))
 
 
-def _request_id(attempt: Attempt) -> str:
-    return str(uuid.UUID(attempt.id, version=4))
+def _lost_its_policy(attempt: Attempt, error: CloudError) -> bool:
+    """A sweep can take a nodeset's policy just as a new attempt comes to use it."""
+    return bool(attempt.placement) and error.cause is Cause.MISSING and attempt.placement in error.text

@@ -22,9 +22,13 @@ def split(hostlist: str, limit: float = MAX_NAMES) -> list[str]:
     if _ITEM.sub("", hostlist).strip(", \t\r\n"):
         raise HostlistError(f"not a hostlist: {hostlist[:80]!r}")
     items = _ITEM.findall(hostlist)
-    if sum(math.prod(map(_group_size, _GROUP.findall(item))) for item in items) > limit:
+    if count(hostlist) > limit:
         raise HostlistError(f"the hostlist {hostlist[:80]!r} names more than {limit:,} hosts")
     return items
+
+
+def count(hostlist: str) -> int:
+    return sum(math.prod(map(_group_size, _GROUP.findall(item))) for item in _ITEM.findall(hostlist))
 
 
 def _group_size(group: str) -> int:

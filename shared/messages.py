@@ -22,14 +22,21 @@ _MAX_WANTS = 2 * MAX_NAMES
 _FEEDBACK_PER_MESSAGE = 1_000
 
 EventKind = Literal["resume", "suspend", "sync"]
-FeedbackKind = Literal["up", "failed", "lost", "gone", "ahead", "double", "console"]
+FeedbackKind = Literal["queued", "up", "failed", "lost", "gone", "ahead", "double", "console"]
 
 _Stamp = Annotated[int, Field(ge=0, le=MAX_STAMP)]
 _Number = Annotated[int, Field(ge=0, lt=10**9)]
 _Nodeset = Annotated[str, Field(pattern=f"^{nodes.NAME_PATTERN}$", max_length=63)]
 _Address = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
-# first, last, stamp, floor, job, unjoined, answered
-_Run = tuple[_Number, _Number, _Stamp, _Stamp, Annotated[int, Field(ge=0, lt=2**32)], bool, bool]
+_Word = Annotated[int, Field(ge=0, lt=2**32)]
+_Time = Annotated[float, Field(allow_inf_nan=False)]
+# first, last, stamp, floor, job, unjoined, answered; and where either is known, minutes and beside
+_Run = (
+    tuple[_Number, _Number, _Stamp, _Stamp, _Word, bool, bool]
+    | tuple[
+        _Number, _Number, _Stamp, _Stamp, _Word, bool, bool, _Word, Annotated[int, Field(ge=-1, lt=10**9)]
+    ]
+)
 
 
 class BadMessage(ValueError):
@@ -51,6 +58,8 @@ class Feedback:
     machine: str = ""
     addresses: tuple[_Address, ...] = ()  # one for each host, in worker order
     text: str = ""
+    until: _Time = 0.0  # with `failed`: every offer of the nodeset is out, and it should rest until then
+    fits: _Number = 0  # with that: a job of so many nodes might still get them
 
 
 class _Message(BaseModel):
@@ -73,7 +82,7 @@ class _EventMessage(_Message):
 
 
 class _FeedbackMessage(_Message):
-    as_of: Annotated[float, Field(allow_inf_nan=False)]
+    as_of: _Time
     feedback: list[Feedback]
 
     @model_validator(mode="after")
@@ -84,7 +93,10 @@ class _FeedbackMessage(_Message):
 
 
 def encode_event(cluster: str, event: Event) -> bytes:
-    rows = ((node, (*want, node in event.answered)) for node, want in event.wants.items())
+    rows = (
+        (node, (*want[:4], node in event.answered, *(want[4:] if want.minutes or want.beside >= 0 else ())))
+        for node, want in event.wants.items()
+    )
     wants = {
         nodeset: [(first, last, *row) for first, last, row in runs]
         for nodeset, runs in nodes.runs_by_nodeset(rows).items()
@@ -98,8 +110,8 @@ def decode_event(cluster: str, data: bytes) -> Event:
     wants: dict[Node, Want] = {}
     answered: set[Node] = set()
     for nodeset, runs in message.wants.items():
-        for first, last, stamp, floor, job, unjoined, is_answered in runs:
-            run = dict(nodes.spread(nodeset, [(first, last, Want(stamp, floor, job, unjoined))]))
+        for first, last, stamp, floor, job, unjoined, is_answered, *rest in runs:
+            run = dict(nodes.spread(nodeset, [(first, last, Want(stamp, floor, job, unjoined, *rest))]))
             wants.update(run)
             answered.update(run if is_answered else ())
     return Event(message.kind, wants, frozenset(answered))

@@ -5,12 +5,19 @@ from typing import Literal
 
 CLUSTER_LABEL = "tidegate-cluster"
 GENERATION_LABEL = "tidegate-generation"
+GROUP_LABEL = "tidegate-group"  # the managed instance group of a flex-start VM
+PLACEMENT_LABEL = "tidegate-placement"
 
 CHANNELS = ("resume", "suspend", "sync", "instance-lost", "feedback", "dead-letter")
 KEY_FOLDER = "/etc/munge"  # on the controller, which exports it to the nodes
 
 # The functions, their invoker, the build, the functions' packaging, the nodes, and the controller.
 Role = Literal["fn", "invoke", "build", "pack", "node", "ctl"]
+
+
+def mark(cluster: str) -> str:
+    """The description of each of the cluster's things that cannot have labels."""
+    return f"{CLUSTER_LABEL}={cluster}"
 
 
 def database(cluster: str) -> str:

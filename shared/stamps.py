@@ -17,6 +17,8 @@ class Want(NamedTuple):
     floor: int = 0  # the stamp of the node's last down
     job: int = 0  # the widest job that the node was resumed for
     unjoined: bool = False  # on a down want: its machine ran but never joined Slurm
+    minutes: int = 0  # the longest time limit among its jobs, if it is known and finite
+    beside: int = -1  # the number of a node in its nodeset that its job already has
 
     @property
     def up(self) -> bool:
@@ -32,5 +34,5 @@ class Want(NamedTuple):
         return newest if newest.floor == floor else newest._replace(floor=floor)
 
 
-def _rank(want: Want) -> tuple[int, int, bool]:
-    return want.stamp, want.job, want.unjoined
+def _rank(want: Want) -> tuple[int, ...]:
+    return want.stamp, want.job, want.unjoined, want.minutes, want.beside

@@ -1,16 +1,19 @@
 """Compute Engine and the TPU API through their clients, in the JSON of their discovery documents."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+import typing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError
+from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, from_http_response
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import compute_v1, tpu_v2
 from google.longrunning import operations_pb2
-from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from requests import RequestException
 from requests.adapters import HTTPAdapter
 
@@ -20,41 +23,69 @@ from functions.machines import Json
 
 CONNECTIONS = 32
 _TIMEOUT = 30.0
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
-_Instances, _Disks = compute_v1.InstancesClient, compute_v1.DisksClient
-_Operations, _Types = compute_v1.ZoneOperationsClient, compute_v1.MachineTypesClient
-# Client, its method, and the request's type. The unary forms return the operation without polling it: the
-# clients' own pollers ignore a custom endpoint.
-_METHODS: dict[str, tuple[Any, str, Any]] = {
-    "instances.bulkInsert": (_Instances, "bulk_insert_unary", compute_v1.BulkInsertInstanceRequest),
-    "instances.delete": (_Instances, "delete_unary", compute_v1.DeleteInstanceRequest),
-    "instances.get": (_Instances, "get", compute_v1.GetInstanceRequest),
-    "instances.aggregatedList": (_Instances, "aggregated_list", compute_v1.AggregatedListInstancesRequest),
-    "instances.getSerialPortOutput": (
-        _Instances,
-        "get_serial_port_output",
-        compute_v1.GetSerialPortOutputInstanceRequest,
-    ),
-    "disks.aggregatedList": (_Disks, "aggregated_list", compute_v1.AggregatedListDisksRequest),
-    "disks.delete": (_Disks, "delete_unary", compute_v1.DeleteDiskRequest),
-    "zoneOperations.get": (_Operations, "get", compute_v1.GetZoneOperationRequest),
-    "zoneOperations.list": (_Operations, "list", compute_v1.ListZoneOperationsRequest),
-    "machineTypes.get": (_Types, "get", compute_v1.GetMachineTypeRequest),
-    "nodes.create": (tpu_v2.TpuClient, "create_node", tpu_v2.CreateNodeRequest),
-    "nodes.delete": (tpu_v2.TpuClient, "delete_node", tpu_v2.DeleteNodeRequest),
-    "nodes.get": (tpu_v2.TpuClient, "get_node", tpu_v2.GetNodeRequest),
-    "nodes.list": (tpu_v2.TpuClient, "list_nodes", tpu_v2.ListNodesRequest),
-    "operations.get": (tpu_v2.TpuClient, "get_operation", operations_pb2.GetOperationRequest),
+_TPU_METHODS: dict[str, tuple[str, Any]] = {
+    "nodes.create": ("create_node", tpu_v2.CreateNodeRequest),
+    "nodes.delete": ("delete_node", tpu_v2.DeleteNodeRequest),
+    "nodes.get": ("get_node", tpu_v2.GetNodeRequest),
+    "nodes.list": ("list_nodes", tpu_v2.ListNodesRequest),
+    "nodes.patch": ("update_node", tpu_v2.UpdateNodeRequest),
+    "nodes.start": ("start_node", tpu_v2.StartNodeRequest),
+    "nodes.stop": ("stop_node", tpu_v2.StopNodeRequest),
+    "operations.get": ("get_operation", operations_pb2.GetOperationRequest),
+    "queuedResources.create": ("create_queued_resource", tpu_v2.CreateQueuedResourceRequest),
+    "queuedResources.delete": ("delete_queued_resource", tpu_v2.DeleteQueuedResourceRequest),
+    "queuedResources.get": ("get_queued_resource", tpu_v2.GetQueuedResourceRequest),
+    "queuedResources.list": ("list_queued_resources", tpu_v2.ListQueuedResourcesRequest),
 }
-_BODY_FIELDS = {"instances.bulkInsert": "bulkInsertInstanceResourceResource", "nodes.create": "node"}
+# What only a preview of the API has, and so its client lacks: a policy's distance, and flex-start TPUs.
+_PREVIEWS: dict[str, tuple[Any, str]] = {
+    "beta/resourcePolicies.insert": (
+        compute_v1.ResourcePoliciesClient,
+        "/compute/beta/projects/{project}/regions/{region}/resourcePolicies",
+    ),
+    "v2alpha1/queuedResources.create": (tpu_v2.TpuClient, "/v2alpha1/{parent}/queuedResources"),
+}
+
+_Classify = Callable[[int, Iterable[str], str], CloudError]
 
 
 def compute(method: str, params: Json, body: Json | None = None) -> Json:
-    return _call(os.environ.get("TIDEGATE_COMPUTE_ENDPOINT"), errors.from_compute, method, params, body)
+    endpoint = os.environ.get("TIDEGATE_COMPUTE_ENDPOINT")
+    with _translated(errors.from_compute):
+        if method in _PREVIEWS:
+            return _preview(endpoint, method, params, body)
+        kind, name, request_type = _compute_method(method)
+        return _call(getattr(_client(kind, endpoint), name), request_type, params, body)
 
 
 def tpu(method: str, params: Json, body: Json | None = None) -> Json:
-    return _call(os.environ.get("TIDEGATE_TPU_ENDPOINT"), errors.from_tpu_reply, method, params, body)
+    endpoint = os.environ.get("TIDEGATE_TPU_ENDPOINT")
+    with _translated(errors.from_tpu_reply):
+        if method in _PREVIEWS:
+            return _preview(endpoint, method, params, body)
+        if method == "nodes.patch":  # its request has the name in the body
+            params, body = {"updateMask": params["updateMask"]}, (body or {}) | {"name": params["name"]}
+        name, request_type = _TPU_METHODS[method]
+        return _call(getattr(_client(tpu_v2.TpuClient, endpoint), name), request_type, params, body)
+
+
+def check_instance_properties(properties: Json) -> None:
+    """Raises CloudError unless Google's client knows each field. It sends nothing."""
+    with _translated(errors.from_compute):
+        _fill(compute_v1.InstanceProperties(), properties)
+
+
+@cache
+def _compute_method(method: str) -> tuple[Any, str, Any]:
+    """The client, its method, and the request's type, all of which Google names after the discovery document."""
+    collection, verb = method.split(".")
+    kind = getattr(compute_v1, f"{collection[0].upper()}{collection[1:]}Client")
+    name = re.sub(r"[A-Z]", r"_\g<0>", verb).lower()
+    # The unary form returns the operation without polling it: the clients' own pollers ignore an endpoint.
+    name += "_unary" if hasattr(kind, f"{name}_unary") else ""
+    return kind, name, typing.get_args(typing.get_type_hints(getattr(kind, name))["request"])[0]
 
 
 @cache
@@ -67,29 +98,67 @@ def _client(kind: Any, endpoint: str | None) -> Any:
     return client
 
 
-def _call(
-    endpoint: str | None,
-    classify: Callable[[int, Iterable[str], str], CloudError],
-    method: str,
-    params: Json,
-    body: Json | None,
-) -> Json:
-    kind, name, request_type = _METHODS[method]
-    fields = params | ({_BODY_FIELDS[method]: body} if body else {})
-    mask = [("x-goog-fieldmask", fields.pop("fields"))] if "fields" in fields else []
-    request = request_type()
-    ParseDict(fields, _protobuf(request))
+@contextmanager
+def _translated(classify: _Classify) -> Iterator[None]:
     try:
-        reply = getattr(_client(kind, endpoint), name)(request, retry=None, timeout=_TIMEOUT, metadata=mask)
+        yield
+    except ParseError as error:
+        raise CloudError(Cause.INVALID, " ".join(str(error).split("Available Fields")[0].split())) from None
     except GoogleAPICallError as error:
         raise classify(int(error.code or 500), *_codes_and_text(error)) from None
     except (GoogleAPIError, GoogleAuthError, RequestException) as error:
         raise CloudError(Cause.TRANSIENT, str(error)) from None
+
+
+def _call(send: Any, request_type: Any, params: Json, body: Json | None) -> Json:
+    request, fields = request_type(), dict(params)
+    mask = [("x-goog-fieldmask", fields.pop("fields"))] if "fields" in fields else []
+    if body:
+        (field,) = (
+            each.json_name
+            for each in _protobuf(request).DESCRIPTOR.fields
+            if each.message_type and each.name != "update_mask"
+        )
+        fields[field] = body
+    _fill(request, fields)
+    reply = send(request, retry=None, timeout=_TIMEOUT, metadata=mask)
     if hasattr(reply, "pages"):
         reply = next(reply.pages)
     elif hasattr(reply, "add_done_callback"):
         reply = reply.operation
     return MessageToDict(_protobuf(reply))
+
+
+def _preview(endpoint: str | None, method: str, params: Json, body: Json | None) -> Json:
+    kind, path = _PREVIEWS[method]
+    transport = _client(kind, endpoint).transport
+    query = {key: value for key, value in params.items() if f"{{{key}}}" not in path}
+    reply = transport._session.post(
+        transport._host + path.format(**params), json=body, params=query, timeout=_TIMEOUT
+    )
+    if not reply.ok:
+        raise from_http_response(reply)
+    return dict(reply.json())
+
+
+def _fill(message: Any, fields: Json) -> None:
+    ParseDict(_typed(fields, _protobuf(message).DESCRIPTOR), _protobuf(message))
+
+
+def _typed(value: Any, descriptor: Any) -> Any:
+    """What a user passes through is all text. The parser reads numbers from that, but not truth values."""
+    if isinstance(value, list):
+        return [_typed(each, descriptor) for each in value]
+    if not isinstance(value, dict) or descriptor.GetOptions().map_entry:
+        return value
+    result = dict(value)
+    for key, each in value.items():
+        field = descriptor.fields_by_camelcase_name.get(key)
+        if field and field.message_type:
+            result[key] = _typed(each, field.message_type)
+        elif field and field.type == field.TYPE_BOOL and isinstance(each, str):
+            result[key] = _TRUTHS.get(each.lower(), each)
+    return result
 
 
 def _protobuf(message: Any) -> Any:

@@ -1,12 +1,15 @@
 """An attempt from its first send to its end, and what each cause of failure leads to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from functions.errors import Cause, CloudError
 from functions.machines import Outcome
+from functions.planning import shortages
 from functions.planning.facts import Ending, Facts, Plan, Reply, Send, open_attempts
 from functions.records import Attempt, Launch, Record, Stage
 from shared.clock import backoff
+from shared.config.nodesets import Offer
 from shared.messages import one_line
 from shared.nodes import Node
 
@@ -28,11 +31,19 @@ def advance(plan: Plan, facts: Facts) -> None:
     for attempt, nodes in open_attempts(plan.records).items():
         if ending := facts.endings.get(attempt.id):
             plan.in_flight.pop(attempt.id, None)
+            if not _abandoned(attempt, nodes, plan):
+                shortages.learn(attempt, nodes, ending.outcome, plan, facts)
             for node in nodes:
                 plan.records[node] = _end(node, plan.records[node], attempt, ending, facts)
             continue
+        if attempt.id in facts.queued:
+            # It may wait for hours, so no run waits with it: each sync looks again.
+            if _abandoned(attempt, nodes, plan) or facts.now >= attempt.expires:
+                plan.withdrawals.append(Send(attempt, tuple(nodes)))
+                plan.waiting.update(nodes)
+            continue
         reply = facts.replies.get(attempt.id)
-        if reply and reply.error and reply.send != attempt.sends:
+        if reply and not reply.operation and reply.send != attempt.sends:
             reply = None
         following = _follow(attempt, reply, facts)
         if following.sends > attempt.sends:
@@ -41,8 +52,12 @@ def advance(plan: Plan, facts: Facts) -> None:
         for node in nodes if reply or following != attempt else ():
             record = plan.records[node]._replace(attempt=following)
             if reply and reply.error and (launch := _waiting_for(attempt, record)):
-                record = record._replace(launch=_with_error(launch, attempt, reply.error))
+                record = record._replace(launch=with_error(launch, attempt.offer, reply.error))
             plan.records[node] = record
+
+
+def _abandoned(attempt: Attempt, nodes: Sequence[Node], plan: Plan) -> bool:
+    return all(attempt.generation < plan.records[node].want.floor for node in nodes)
 
 
 def _follow(attempt: Attempt, reply: Reply | None, facts: Facts) -> Attempt:
@@ -53,7 +68,8 @@ def _follow(attempt: Attempt, reply: Reply | None, facts: Facts) -> Attempt:
     if reply and refusal(attempt, reply):
         return attempt  # it has ended, but what it left could not be read yet
     if reply:
-        return replace(attempt, due=facts.now + backoff(attempt.sends, facts.jitter))
+        longest = 30.0 if reply.error else 3.0
+        return replace(attempt, due=facts.now + backoff(attempt.sends, facts.jitter, longest=longest))
     if facts.now >= attempt.due:
         # Even for a stamp that is long superseded: only the cloud's answer shows that nothing more will come.
         return replace(attempt, sends=attempt.sends + 1, due=facts.now + RESEND_AFTER)
@@ -66,31 +82,36 @@ def _waiting_for(attempt: Attempt, record: Record) -> Launch | None:
 
 
 def _end(node: Node, record: Record, attempt: Attempt, ending: Ending, facts: Facts) -> Record:
-    ours = (attempt.offer.zone, attempt.generation)
-    made = next((m for m in facts.machines.get(node, ()) if (m.ref.zone, m.ref.generation) == ours), None)
+    made = next((machine for machine in facts.machines.get(node, ()) if attempt.made(machine.ref)), None)
     record = record._replace(attempt=None, machine=record.machine or (made.ref if made else None))
     launch, error = _waiting_for(attempt, record), ending.outcome.error
-    if not launch or (made and made.live):
+    if not launch:
         return record
+    if made and made.live:
+        return record._replace(launch=replace(launch, zone=made.ref.zone)) if launch.peers else record
+    if attempt.offer.queues:
+        launch = replace(launch, began=facts.now)  # Slurm's ResumeTimeout allows for the time in queues
     if not error:
         lost = record.machine.id if record.machine else attempt.id
         launch = replace(launch, stage=Stage.LOST, error="the machine died as it started", lost=lost)
         return record._replace(launch=launch)
-    launch = _with_error(launch, attempt, error)
+    launch = with_error(launch, attempt.offer, error)
     # A job's nodes move to the next offer together, so that they stay in one zone.
     name_taken = bool(ending.name_taken) and (attempt.min_count > 1 or node in ending.name_taken)
     may_pass = error.cause in (Cause.TRANSIENT, Cause.EXISTS) and not name_taken
-    if error.cause is Cause.DENIED:
-        launch = replace(launch, stage=Stage.FAILED)
-    elif error.cause is Cause.THROTTLED or (may_pass and launch.retries < _RETRIES_OF_AN_OFFER):
+    if error.cause is Cause.THROTTLED or (may_pass and launch.retries < _RETRIES_OF_AN_OFFER):
         retries = launch.retries + 1
         launch = replace(launch, retries=retries, due=facts.now + backoff(retries, facts.jitter))
     else:
-        launch = replace(launch, offer=launch.offer + 1, retries=0, due=0.0)
+        nodeset = facts.cluster.nodesets.get(node.nodeset)
+        offers = enumerate(nodeset.offers if nodeset else ())
+        spent = {n for n, offer in offers if offer == attempt.offer or error.cause is Cause.DENIED}
+        launch = replace(launch, tried=tuple(sorted({*launch.tried, *spent})), retries=0, due=0.0)
     return record._replace(launch=launch)
 
 
-def _with_error(launch: Launch, attempt: Attempt, error: CloudError) -> Launch:
+def with_error(launch: Launch, offer: Offer, error: CloudError) -> Launch:
     """Newest first, since a long history is cut at its end."""
-    text = one_line(f"{attempt.offer}: {error.text}")
-    return launch if text in launch.error else replace(launch, error=one_line(f"{text} {launch.error}"))
+    text = one_line(f"{offer}: {error.text}")
+    history = launch.error if text in launch.error else one_line(f"{text} {launch.error}")
+    return replace(launch, error=history, cause=error.cause)

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 from functions.errors import CloudError
 from functions.machines import Listing, Machine, Outcome
-from functions.records import Attempt, MachineRef, Record
-from shared.config.model import Cluster, Kind
+from functions.records import Attempt, MachineRef, Record, Shortage
+from shared.config.model import Cluster
+from shared.config.nodesets import Kind
 from shared.messages import Feedback
 from shared.nodes import Node
 
 
 @dataclass(frozen=True)
 class Reply:
-    """The cloud's answer to one send of an attempt: an operation, or an error."""
+    """The cloud's answer to one send of an attempt: an operation, an error, or neither while it prepares."""
 
     send: int
     operation: str = ""
@@ -40,7 +41,13 @@ class Facts:
     absent: frozenset[str] = frozenset()  # ids of machines that are proved gone
     replies: Mapping[str, Reply] = field(default_factory=dict)  # by attempt id
     endings: Mapping[str, Ending] = field(default_factory=dict)
-    in_flight: Mapping[str, int] = field(default_factory=dict)  # VMs in each open bulk operation
+    in_flight: Mapping[str, int] = field(default_factory=dict)  # each open attempt's VMs, if it is a bulk one
+    queued: Mapping[str, str] = field(default_factory=dict)  # attempts that wait for capacity, and why
+    shortages: Mapping[str, Shortage] = field(default_factory=dict)
+    census: Mapping[Node, Record] | None = None  # every record, if they were all read
+    parked: frozenset[Node] = frozenset()  # nodes whose preserved TPU is stopped
+    hold: tuple[str, float] = ("", 0.0)  # this run, and when it is sure to be dead
+    unsure: frozenset[Node] = frozenset()  # nodes for which a call of this run may still take effect
 
     def gap(self, node: Node, record: Record) -> str:
         """Why the node could have a machine that was not seen; empty if it could not."""
@@ -92,7 +99,9 @@ class Plan:
 
     records: dict[Node, Record]
     in_flight: dict[str, int]
+    shortages: dict[str, Shortage]
     sends: list[Send] = field(default_factory=list)
+    withdrawals: list[Send] = field(default_factory=list)
     deletes: list[Delete] = field(default_factory=list)
     feedback: list[Feedback] = field(default_factory=list)
     waiting: set[Node] = field(default_factory=set)  # not settled yet

@@ -1,63 +1,198 @@
-"""Grouping the nodes that need a machine into create requests."""
+"""Turning the nodes that need a machine into create requests, or into failures once their offers are spent."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from functions.planning.attempts import RESEND_AFTER
+from functions.errors import Cause, CloudError
+from functions.planning import choices, jobs, limits, shortages
+from functions.planning.attempts import RESEND_AFTER, with_error
+from functions.planning.choices import Demand
 from functions.planning.facts import Facts, Plan, Send
-from functions.records import Attempt, Stage
-from shared.config.model import Offer
+from functions.records import Attempt, Launch, Stage
+from shared.config.nodesets import Offer
 from shared.nodes import Node
 
-# Compute Engine's limits.
+# Google's limits.
 _VMS_IN_A_REQUEST = 5_000
 _VMS_BEING_CREATED = 8_000
+_SHORTEST_FLEX, _LONGEST_FLEX = 600, 7 * 86_400
 
 
 def begin(ready: Collection[Node], plan: Plan, facts: Facts) -> None:
-    for offer, nodes, min_count in _requests(ready, plan, facts):
-        bulk = offer.kind == "vm"
-        if bulk and len(plan.in_flight) >= facts.cluster.limits.bulk_operations:
-            continue
-        if bulk and sum(plan.in_flight.values()) + len(nodes) > _VMS_BEING_CREATED:
-            continue
+    if ready:
+        launcher = _Launcher(plan, facts)
+        for nodes, job in launcher.demands(ready):
+            while nodes:
+                nodes = launcher.serve(nodes, job)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()
+
+
+class _Launcher:
+    def __init__(self, plan: Plan, facts: Facts) -> None:
+        self._plan = plan
+        self._facts = facts
+        self._nodesets = facts.cluster.nodesets
+        self._usage = limits.Usage(plan, facts)
+
+    def _launch(self, node: Node) -> Launch:
+        launch = self._plan.records[node].launch
+        assert launch
+        return launch
+
+    def demands(self, ready: Collection[Node]) -> list[tuple[Sequence[Node], Mapping[Node, Launch]]]:
+        """Oldest first: the nodes that go together, with their job if it has several."""
+        found: list[tuple[Sequence[Node], Mapping[Node, Launch]]] = []
+        for job in jobs.launching(self._plan):
+            waiting = sorted(node for node, each in job.items() if each.peers and each.stage is Stage.WAITING)
+            if waiting and all(node in ready for node in waiting):
+                found.append((waiting, job))
+        singles = defaultdict(list)
+        for node in sorted(ready):
+            launch = self._launch(node)
+            if launch.stage is Stage.WAITING and not launch.peers:
+                singles[launch.stamp, node.nodeset, launch.tried, self._near(node)].append(node)
+        found += [(nodes, {}) for nodes in singles.values()]
+        return sorted(found, key=lambda pair: (self._launch(pair[0][0]).stamp, pair[0][0]))
+
+    def _near(self, node: Node) -> str:
+        machines = self._facts.machines.get(Node(node.nodeset, self._plan.records[node].want.beside), ())
+        return next((machine.ref.zone for machine in machines if machine.live), "")
+
+    def _demand(self, nodes: Sequence[Node], job: Mapping[Node, Launch]) -> Demand:
+        parts: dict[str, list[Node]] = defaultdict(list)
+        tried: dict[str, frozenset[int]] = defaultdict(frozenset)
+        for node in nodes:
+            parts[node.nodeset].append(node)
+            tried[node.nodeset] = tried[node.nodeset].union(self._launch(node).tried)
+        zone = next((launch.zone for launch in job.values() if launch.zone), "")
+        began = max(self._launch(node).began for node in nodes)
+        return Demand(parts, Counter(node.nodeset for node in job), tried, began, zone, self._near(nodes[0]))
+
+    def serve(self, nodes: Sequence[Node], job: Mapping[Node, Launch]) -> Sequence[Node]:
+        """Returns the nodes that should be served again at once, with fewer offers left."""
+        plan, facts, demand = self._plan, self._facts, self._demand(nodes, job)
+        if refused := choices.just_refused(demand, plan, facts):
+            for name, offer, shortage in refused:
+                self._refuse(
+                    demand.nodes[name], offer, CloudError(Cause.CAPACITY, shortage.text), for_good=True
+                )
+            return nodes
+        whole = not job or (len(demand.nodes) == 1 and len(nodes) <= _VMS_IN_A_REQUEST)
+        if not (offers := choices.choose(demand, whole, plan, facts)):
+            self._fail(demand)
+            return ()
+        sizes = {name: limits.size(self._nodesets[name].variant_of(offer)) for name, offer in offers.items()}
+        excess, fitting = self._fit(demand, sizes)
+        for name, offer in offers.items():
+            for part, placement in self._requests(name, offer, fitting.get(name, ()), demand):
+                if self._begin(part, offer, placement, demand):
+                    self._usage.add({name: _times(sizes[name], len(part))})
+        if not excess:
+            return ()
+        rest = {name: part[len(fitting.get(name, ())) :] for name, part in demand.nodes.items()}
+        error = CloudError(Cause.QUOTA, excess.text)
+        for name, offer in offers.items():
+            self._refuse(rest[name], offer, error, for_good=not excess.passing)
+        plan.watching |= excess.passing
+        return () if excess.passing else [node for part in rest.values() for node in part]
+
+    def _fit(
+        self, demand: Demand, sizes: Mapping[str, limits.Amount]
+    ) -> tuple[limits.Excess | None, Mapping[str, Sequence[Node]]]:
+        """The nodes that the limits leave room for, and what stops the rest."""
+        excess = self._usage.excess({name: _times(sizes[name], len(p)) for name, p in demand.nodes.items()})
+        if not excess or demand.widths:
+            return excess, {} if excess else demand.nodes
+        ((name, nodes),) = demand.nodes.items()
+        count = 0
+        while not (excess := self._usage.excess({name: _times(sizes[name], count + 1)})):
+            count += 1
+        return excess, {name: nodes[:count]}
+
+    def _refuse(self, nodes: Sequence[Node], offer: Offer, error: CloudError, for_good: bool) -> None:
+        changed: dict[Launch, Launch] = {}  # thousands of nodes can have the same one
+        for node in nodes:
+            if (launch := self._launch(node)) not in changed:
+                spent = [self._nodesets[node.nodeset].offers.index(offer)] if for_good else []
+                tried = tuple(sorted({*launch.tried, *spent}))
+                changed[launch] = replace(with_error(launch, offer, error), tried=tried)
+            self._plan.records[node] = self._plan.records[node]._replace(launch=changed[launch])
+
+    def _fail(self, demand: Demand) -> None:
+        errors = (self._launch(node).error for nodes in demand.nodes.values() for node in nodes)
+        error = next(filter(None, errors), "no offer is left")
+        for name, nodes in demand.nodes.items():
+            nodeset, last, until, fits = self._nodesets[name], self._launch(nodes[0]), 0.0, 0
+            spent = all(n in demand.tried[name] or offer.zones for n, offer in enumerate(nodeset.offers))
+            # A taken name or a passing error says nothing about the nodeset's other nodes.
+            if spent and last.cause not in (Cause.EXISTS, Cause.TRANSIENT):
+                width = demand.width(name) if last.cause in (Cause.CAPACITY, Cause.QUOTA) else 1
+                shortage = shortages.note(name, width, "", self._plan, self._facts)
+                until, fits = shortage.until, (shortage.width - 1) * nodeset.hosts
+            failed = replace(last, stage=Stage.FAILED, error=last.error or error, until=until, fits=fits)
+            for node in nodes:
+                self._plan.records[node] = self._plan.records[node]._replace(launch=failed)
+
+    def _requests(
+        self, name: str, offer: Offer, nodes: Sequence[Node], demand: Demand
+    ) -> Iterator[tuple[Sequence[Node], str]]:
+        """Each with the name of its placement policy."""
+        placement, cluster = self._nodesets[name].placement, self._facts.cluster.name
+        if placement and choices.is_placed(name, offer, demand, self._facts):
+            groups = defaultdict(list)
+            for position, node in enumerate(nodes):
+                # A node's number alone decides its group, so however many resumes fill one, it has room.
+                want, size = self._plan.records[node].want, placement.group_size
+                own = want.stamp, want.job, nodes[position - position % size].number
+                groups[own if placement.per == "job" else node.number // size].append(node)
+            for group, part in groups.items():
+                yield part, f"tg-{cluster}-{_digest(name, offer, placement.max_distance, size, group)[:16]}"
+            return
+        # A queue gives all or nothing, for one duration, so it takes one job at a time.
+        size = 1 if offer.kind == "tpu" or (offer.queues and not demand.widths) else _VMS_IN_A_REQUEST
+        for start in range(0, len(nodes), size):
+            yield nodes[start : start + size], ""
+
+    def _begin(self, nodes: Sequence[Node], offer: Offer, placement: str, demand: Demand) -> bool:
+        plan, facts, name = self._plan, self._facts, nodes[0].nodeset
+        nodeset, in_bulk = self._nodesets[name], len(nodes) if offer.kind == "vm" and not offer.queues else 0
+        if in_bulk and sum(map(bool, plan.in_flight.values())) >= facts.cluster.limits.bulk_operations:
+            return False
+        if in_bulk and sum(plan.in_flight.values()) + in_bulk > _VMS_BEING_CREATED:
+            return False
+        queues = sum(each.queues for each in nodeset.offers)
         attempt = Attempt(
-            id=hashlib.sha256(f"{facts.nonce} {nodes[0]}".encode()).hexdigest()[:32],
+            id=_digest(facts.nonce, nodes[0])[:32],
             generation=plan.records[nodes[0]].want.stamp,
             offer=offer,
             span=(nodes[0].number, nodes[-1].number),
-            min_count=min_count,
+            min_count=len(nodes) if demand.widths else 1,
             sends=1,
             due=facts.now + RESEND_AFTER,
+            width=demand.width(name),
+            placement=placement,
+            seconds=self._duration(nodes) if offer.provisioning == "flex_start" else 0,
+            expires=facts.now + nodeset.queue_seconds / queues if offer.queues else 0.0,
+            fixed_name=nodeset.preserve,
         )
-        if bulk:
-            plan.in_flight[attempt.id] = len(nodes)
+        if in_bulk or limits.exist(facts.cluster):
+            plan.in_flight[attempt.id] = in_bulk
         for node in nodes:
             plan.records[node] = plan.records[node]._replace(attempt=attempt)
         plan.sends.append(Send(attempt, tuple(nodes)))
+        return True
+
+    def _duration(self, nodes: Sequence[Node]) -> int:
+        """Google's clock starts with the machine, and Slurm's only once that has booted."""
+        minutes = [self._plan.records[node].want.minutes for node in nodes]
+        seconds = max(minutes) * 60 + self._facts.cluster.resume_timeout(nodes[0].nodeset)
+        return min(max(seconds, _SHORTEST_FLEX), _LONGEST_FLEX) if all(minutes) else _LONGEST_FLEX
 
 
-def _requests(ready: Collection[Node], plan: Plan, facts: Facts) -> Iterator[tuple[Offer, list[Node], int]]:
-    """Oldest first. A job's VMs go together, all or none; the rest share a request and take what there is."""
-    if not ready:
-        return
-    jobs = {
-        node: (record.want.stamp, node.nodeset, record.want.job)
-        for node, record in plan.records.items()
-        if record.launch and record.launch.stage is Stage.WAITING and record.want.job and not record.attempt
-    }
-    widths = Counter(jobs.values())
-    held_up = {job for node, job in jobs.items() if node not in ready}
-    groups: dict[tuple[int, str, int, int], list[Node]] = defaultdict(list)
-    for node in sorted(ready):
-        want, launch, *_ = plan.records[node]
-        if launch and jobs.get(node) not in held_up:
-            job = want.job if node in jobs and widths[jobs[node]] > 1 else 0
-            groups[want.stamp, node.nodeset, launch.offer, job].append(node)
-    for (_, nodeset, position, job), nodes in sorted(groups.items()):
-        offer = facts.cluster.nodesets[nodeset].offers[position]
-        size = _VMS_IN_A_REQUEST if offer.kind == "vm" else 1
-        for start in range(0, len(nodes), size):
-            part = nodes[start : start + size]
-            yield offer, part, len(part) if job else 1
+def _times(amount: limits.Amount, count: int) -> limits.Amount:
+    return Counter({key: each * count for key, each in amount.items()})

@@ -1,15 +1,22 @@
-"""One node's life: which of its machines stay, how its launch stands, and what Slurm should hear."""
+"""One node's life: which of its machines stay, and how its launch stands."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from functions.machines import Machine, Phase
 from functions.planning.facts import Delete, Facts, Plan
 from functions.records import Launch, MachineRef, Record, Stage
-from shared.messages import Feedback, one_line
+from shared.messages import one_line
 from shared.nodes import Node
 
 _SHARE_OF_RESUME_TIMEOUT = 0.8  # leaves time to tell Slurm why, before it gives up without a reason
+
+
+class Life(NamedTuple):
+    live: Sequence[Machine]
+    clear: bool  # it has no machine, and none can come but through an attempt
+    ready: bool  # for a new attempt
 
 
 def released(machine: Machine, record: Record) -> bool:
@@ -19,8 +26,7 @@ def released(machine: Machine, record: Record) -> bool:
     return generation < record.want.floor
 
 
-def advance(node: Node, plan: Plan, facts: Facts) -> bool:
-    """Returns whether the node is ready for a new attempt."""
+def advance(node: Node, plan: Plan, facts: Facts) -> Life:
     record = plan.records[node]
     machines = facts.machines.get(node, ())
     live = [machine for machine in machines if machine.live and not released(machine, record)]
@@ -40,8 +46,11 @@ def advance(node: Node, plan: Plan, facts: Facts) -> bool:
     if machines and not record.machine:
         # Remembered so that it is read directly if a lagging list leaves it out.
         record = record._replace(machine=machines[0].ref)
-    if launch and launch.stage in (Stage.WAITING, Stage.FAILED) and live and not record.attempt:
-        last, launch = live[0], Launch(launch.stamp, launch.began, Stage.RUNNING)
+    if launch and live and not record.attempt and _can_take_a_machine(launch):
+        # Only a machine that this launch made waits for its peers. Any other may have a job already.
+        peers = launch.peers if launch.zone else ()
+        launch = Launch(launch.stamp, launch.began, Stage.RUNNING, peers=peers, zone=launch.zone)
+        last = live[0]
         record = record._replace(machine=last.ref)
     if (
         launch
@@ -54,19 +63,31 @@ def advance(node: Node, plan: Plan, facts: Facts) -> bool:
 
     unseen = record.machine and record.machine.id not in [machine.ref.id for machine in machines]
     doubt = facts.gap(node, record) or ("its last machine could not be read" if unseen else "")
-    obstacle = doubt or ("its last machine is still being deleted" if machines else "")
+    fenced = bool(record.fence and record.fence.holds)
+    obstacle = doubt or ("its last machine is still being deleted" if machines or fenced else "")
     if launch and launch.stage is Stage.WAITING:
         launch = _give_up_if_due(node, record, launch, obstacle, facts)
     plan.records[node] = record = record._replace(launch=launch)
 
-    waits = bool(launch and launch.stage is Stage.WAITING)
-    booting = bool(launch and launch.stage is Stage.RUNNING and last and not _usable(last))
-    if waits or booting or doubt:
+    queued = bool(record.attempt and record.attempt.id in facts.queued)
+    waits = bool(launch and launch.stage is Stage.WAITING and not queued)
+    booting = bool(
+        launch
+        and launch.stage is Stage.RUNNING
+        and last
+        and not last.usable
+        and last.phase is not Phase.QUEUED
+    )
+    if waits or booting or doubt or (fenced and not live):
         plan.waiting.add(node)
     plan.watching |= bool(doubt) or booting
-    if feedback := _feedback(node, record, live, clear=not obstacle):
-        plan.feedback.append(feedback)
-    return bool(waits and launch and not obstacle and not record.attempt and facts.now >= launch.due)
+    ready = bool(waits and launch and not obstacle and not record.attempt and facts.now >= launch.due)
+    return Life(live, not obstacle, ready)
+
+
+def _can_take_a_machine(launch: Launch) -> bool:
+    """One that failed with a machine of its own making did so with its job's other nodes."""
+    return launch.stage is Stage.WAITING or (launch.stage is Stage.FAILED and not launch.zone)
 
 
 def _remove(node: Node, record: Record, machines: Sequence[Machine], plan: Plan) -> None:
@@ -95,7 +116,7 @@ def _current_launch(record: Record, facts: Facts) -> Launch:
         and record.machine.generation >= want.floor
     ):
         # Resumed twice with no down between: if that machine has died, it took a job with it.
-        return replace(launch, stamp=want.stamp)
+        return replace(launch, stamp=want.stamp, peers=(), zone="")
     return Launch(want.stamp, facts.now)
 
 
@@ -113,34 +134,8 @@ def _give_up_if_due(node: Node, record: Record, launch: Launch, obstacle: str, f
         return replace(launch, stage=Stage.FAILED, error="the deployed cluster.yaml has no such node")
     if record.attempt and record.attempt.operation:
         return launch
-    if launch.offer >= len(nodeset.offers) and not record.attempt:
-        return replace(launch, stage=Stage.FAILED)
     patience = facts.cluster.resume_timeout(node.nodeset) * _SHARE_OF_RESUME_TIMEOUT
     if facts.now < launch.began + patience:
         return launch
     why = obstacle or launch.error or "too many other creates were under way"
     return replace(launch, stage=Stage.FAILED, error=one_line(f"no machine after {patience:.0f} s: {why}"))
-
-
-def _usable(machine: Machine) -> bool:
-    return machine.phase is Phase.RUNNING and bool(machine.addresses)
-
-
-def _feedback(node: Node, record: Record, live: Sequence[Machine], clear: bool) -> Feedback | None:
-    want, launch, attempt = record.want, record.launch, record.attempt
-    if not launch:
-        return Feedback("gone", node, want.stamp) if want.down and clear and not attempt else None
-    # A loss beside a live machine is a double too: the live one may be the one that has the job.
-    if len(live) > 1 or (live and launch.stage is Stage.LOST):
-        one = next((m for m in live if record.machine and m.ref.id == record.machine.id), live[0])
-        addresses = one.addresses if _usable(one) else ()
-        return Feedback("double", node, want.stamp, one.ref.id, addresses, "the node has had two machines")
-    if launch.stage is Stage.FAILED:
-        return Feedback("failed", node, want.stamp, text=launch.error)
-    if launch.stage is Stage.LOST:
-        return Feedback("lost", node, want.stamp, launch.lost, text=launch.error)
-    # Until a create has ended its machines can be rolled back, unless it needed only one.
-    settled = launch.stage is Stage.RUNNING or (attempt and attempt.min_count == 1)
-    if live and settled and _usable(live[0]):
-        return Feedback("up", node, want.stamp, live[0].ref.id, live[0].addresses)
-    return None

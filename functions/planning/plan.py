@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from functions.planning import attempts, launches, lives
+from functions.planning import attempts, feedback, fences, jobs, launches, lives, shortages
 from functions.planning.facts import Facts, Plan
 from functions.records import Record
 from shared.messages import Feedback
@@ -11,11 +11,17 @@ from shared.stamps import Want
 
 
 def make(records: Mapping[Node, Record], facts: Facts) -> Plan:
-    """`records` must hold every node of each attempt that it mentions."""
-    plan = Plan(dict(records), dict(facts.in_flight))
+    """`records` must hold every node that is tied to one of them: see `Snapshot.tied`."""
+    plan = Plan(dict(records), dict(facts.in_flight), shortages.remembered(facts))
+    fences.release(plan, facts)
     attempts.advance(plan, facts)
-    ready = {node for node in records if lives.advance(node, plan, facts)}
-    launches.begin(ready, plan, facts)
+    found = {node: lives.advance(node, plan, facts) for node in records}
+    jobs.keep_together(plan)
+    launches.begin({node for node, life in found.items() if life.ready}, plan, facts)
+    jobs.keep_together(plan)
+    fences.hold(plan, facts)
+    told = (feedback.about(node, plan.records[node], life, facts) for node, life in found.items())
+    plan.feedback = [item for item in told if item]
     return plan
 
 

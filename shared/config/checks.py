@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from shared.config import shapes, slurm_options
+from shared.config import machine_checks, slurm_options
 from shared.config.faults import Fault, Key
-from shared.config.model import BootSteps, Cluster, Fallback, Nodeset
+from shared.config.model import Cluster
+from shared.config.nodesets import Fallback, Nodeset
+from shared.config.parts import BootSteps
 from shared.config.values import suggestion
 from shared.hostlist import MAX_NAMES
 from shared.nodes import Node
@@ -27,10 +29,12 @@ _MOUNT_SOURCES = {
     ),
 }
 _ONLY_FOR = {
-    "vm": ("machine_type", "gpu", "image", "boot_disk"),
-    "tpu": ("accelerator_type", "runtime_version", "container_image"),
+    "vm": """machine_type gpu image boot_disk min_cpu_platform target_shape placement local_ssds smt nic_type nics
+        bandwidth_tier network_tier confidential on_host_maintenance instance_template instance_properties""",
+    "tpu": "accelerator_type tpu_version topology runtime_version container_image preserve queued",
+    "external": "feature",
 }
-_NEEDED_FOR = {"vm": ("machine_type", "zones"), "tpu": ("accelerator_type", "runtime_version", "zones")}
+_NEEDED_FOR = {"vm": ("machine_type", "zones"), "tpu": ("runtime_version", "zones")}
 
 
 def check(cluster: Cluster) -> Iterator[Fault]:
@@ -60,32 +64,54 @@ def check(cluster: Cluster) -> Iterator[Fault]:
 def _check_nodeset(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault]:
     key = ("nodesets", name)
     if nodeset.kind == "external":
-        yield Fault((*key, "kind"), "this release does not support external nodesets")
+        for field in sorted(nodeset.model_fields_set - {"kind", "feature", "dynamic_nodes"}):
+            yield Fault((*key, field), "an external nodeset has only feature and dynamic_nodes")
+        if nodeset.dynamic_nodes > _MAX_NODESET:
+            yield Fault((*key, "dynamic_nodes"), f"a nodeset can have at most {_MAX_NODESET:,} nodes")
         return
     for needed in _NEEDED_FOR[nodeset.kind]:
         if not getattr(nodeset, needed):
             yield Fault((*key, needed), f"a {nodeset.kind} nodeset needs this key")
-    for kind, fields in _ONLY_FOR.items():
-        for field in nodeset.model_fields_set.intersection(fields if kind != nodeset.kind else ()):
-            yield Fault((*key, field), f"only for nodesets with `kind: {kind}`")
+    yield from _check_choice(key, cluster, nodeset, nodeset)
+    for position, fallback in enumerate(nodeset.fallbacks):
+        yield from _check_choice((*key, "fallbacks", position), cluster, nodeset, fallback)
     yield from _check_size(cluster, name, nodeset)
     yield from _check_boot_steps(key, nodeset)
     yield from _check_boot(cluster, name, nodeset)
-    where = (*key, "subnetwork") if nodeset.subnetwork else ("network", "subnetwork")
-    if not (subnetwork := re.fullmatch(_SUBNETWORK, cluster.subnetwork_of(nodeset))):
-        yield Fault(where, "must be a name, or projects/PROJECT/regions/REGION/subnetworks/NAME")
-    elif subnetwork["region"] != (nodeset.region or cluster.region):
-        yield Fault(where, f"is not in the region of the nodeset {name}")
-    yield from _check_offer(key, cluster, nodeset, nodeset)
-    for position, fallback in enumerate(nodeset.fallbacks):
-        yield from _check_offer((*key, "fallbacks", position), cluster, nodeset, fallback)
-        yield from _check_fallback_type((*key, "fallbacks", position, "machine_type"), nodeset, fallback)
-    if nodeset.kind == "tpu" and nodeset.accelerator_type and not shapes.of_tpu(nodeset.accelerator_type):
-        problem = "not a TPU type, such as v3-8, v4-32, v5litepod-4, v5p-8 or v6e-16"
-        yield Fault((*key, "accelerator_type"), problem)
-    if nodeset.gpu and (shape := nodeset.known_shape()) and shape.gpus:
-        yield Fault((*key, "gpu"), f"{nodeset.machine_type} comes with its GPUs; remove this key")
+    yield from _check_subnetworks(cluster, name, nodeset)
+    yield from machine_checks.check(key, nodeset)
     yield from slurm_options.NODE.check((*key, "slurm_options"), nodeset.slurm_options)
+    counted = (cluster.limits.given() | nodeset.limits.given()).keys() & {"vcpus", "gpus"}
+    if counted and nodeset.kind == "vm" and not nodeset.known_shape():
+        problem = f"limits cannot count {nodeset.machine_type}, whose size is not known offline; give `shape`"
+        yield Fault((*key, "machine_type"), problem)
+
+
+def _check_choice(key: Key, cluster: Cluster, nodeset: Nodeset, choice: Fallback) -> Iterator[Fault]:
+    for kind, fields in _ONLY_FOR.items():
+        for field in sorted(choice.model_fields_set.intersection(fields.split())):
+            if kind != nodeset.kind:
+                yield Fault((*key, field), f"only for nodesets with `kind: {kind}`")
+    region = nodeset.region or cluster.region
+    for position, zone in enumerate(choice.zones):
+        if not zone.startswith(f"{region}-"):
+            yield Fault((*key, "zones", position), f"{zone} is outside the nodeset's region, {region}")
+
+
+def _check_subnetworks(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault]:
+    key = ("nodesets", name)
+    first = (*key, "subnetwork") if nodeset.subnetwork else ("network", "subnetwork")
+    paths: dict[Key, str] = {first: cluster.subnetwork_of(nodeset)}
+    for position, nic in enumerate(nodeset.nics):
+        where, path = (*key, "nics", position, "subnetwork"), cluster.subnetwork_of(nodeset, nic.subnetwork)
+        if path in paths.values():
+            yield Fault(where, "each interface needs a subnetwork of its own")
+        paths[where] = path
+    for place, path in paths.items():
+        if not (subnetwork := re.fullmatch(_SUBNETWORK, path)):
+            yield Fault(place, "must be a name, or projects/PROJECT/regions/REGION/subnetworks/NAME")
+        elif subnetwork["region"] != (nodeset.region or cluster.region):
+            yield Fault(place, f"is not in the region of the nodeset {name}")
 
 
 def _check_boot_steps(key: Key, steps: BootSteps) -> Iterator[Fault]:
@@ -121,29 +147,3 @@ def _check_size(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault
             yield Fault((*key, field), f"must be whole slices: a multiple of {nodeset.hosts} hosts")
     if nodeset.static_nodes and not cluster.partitions_of(name):
         yield Fault((*key, "static_nodes"), "no partition has this nodeset, so no job could use these")
-
-
-def _check_offer(key: Key, cluster: Cluster, nodeset: Nodeset, offer: Nodeset | Fallback) -> Iterator[Fault]:
-    region = nodeset.region or cluster.region
-    for position, zone in enumerate(offer.zones):
-        if not zone.startswith(f"{region}-"):
-            yield Fault((*key, "zones", position), f"{zone} is outside the nodeset's region, {region}")
-    if offer.provisioning == "flex_start":
-        yield Fault((*key, "provisioning"), "this release does not support flex_start")
-    if offer.reservation and nodeset.kind == "tpu":
-        yield Fault((*key, "reservation"), "this release does not support reservations for TPUs")
-    elif offer.reservation and offer.provisioning not in (None, "standard"):
-        yield Fault((*key, "reservation"), f"a reservation cannot be used with {offer.provisioning}")
-
-
-def _check_fallback_type(key: Key, nodeset: Nodeset, fallback: Fallback) -> Iterator[Fault]:
-    if not fallback.machine_type:
-        return
-    if nodeset.kind == "tpu":
-        yield Fault(key, "only for nodesets with `kind: vm`")
-    elif (told := nodeset.known_shape()) and (has := shapes.of_machine_type(fallback.machine_type)):
-        if has.cpus < told.cpus or has.memory_mb < told.memory_mb or has.gpus < told.gpus:
-            needs = f"{told.cpus} CPUs, {told.memory_mb} MB and {told.gpus} GPUs"
-            yield Fault(key, f"{fallback.machine_type} has less than Slurm is told of: {needs}")
-        if shapes.is_arm(fallback.machine_type) != shapes.is_arm(nodeset.machine_type or ""):
-            yield Fault(key, "one image cannot serve both Arm and x86 machines")

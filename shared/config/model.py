@@ -1,145 +1,20 @@
 """The keys of `cluster.yaml`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from shared import names
 from shared.config import images, shapes
 from shared.config import values as v
-from shared.config.shapes import Shape
+from shared.config.nodesets import Nodeset
+from shared.config.parts import BootSteps, Caps, Mount, Section
 from shared.nodes import Node
 
 VERSION = 1
 RESUME_TIMEOUT = 600
 _STARTUP_TIMEOUT = 300
-
-Kind = Literal["vm", "tpu"]
-Provisioning = Literal["standard", "spot", "preemptible", "flex_start"]
-_Zones = Annotated[tuple[v.Zone, ...], v.OneOrMore]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Gpu(Section):
-    type: v.TypeName
-    count: v.Positive = 1
-
-
-class BootDisk(Section):
-    size_gb: Annotated[v.Whole, Field(ge=10)] = 50
-    type: v.TypeName | None = None
-
-
-class ShapeOverride(Section):
-    cpus: v.Positive
-    memory_mb: Annotated[v.Whole, Field(ge=512)]
-    gpus: v.Count = 0
-
-
-class Mount(Section):
-    type: Annotated[Literal["nfs", "lustre", "gcsfuse"], v.Keyword] = "nfs"
-    source: v.MountSource
-    path: v.Path
-    options: v.MountOptions = ""
-
-
-class BootSteps(Section):
-    """What a cluster, a partition or a nodeset adds to its nodes' boot."""
-
-    mounts: Annotated[tuple[Mount, ...], Field(max_length=50)] = ()
-    startup_scripts: v.Scripts = ()
-    startup_timeout: v.Timeout | None = None
-
-
-class Fallback(Section):
-    machine_type: v.TypeName | None = None
-    zones: _Zones = ()
-    provisioning: Annotated[Provisioning, v.Keyword] | None = None
-    reservation: v.Resource | None = None
-
-
-@dataclass(frozen=True)
-class Offer:
-    """One way to get a machine."""
-
-    kind: Kind
-    zone: str
-    machine_type: str  # for a TPU, the accelerator type
-    provisioning: Provisioning
-    reservation: str | None = None
-
-    def __str__(self) -> str:
-        return f"{self.machine_type} ({self.reservation or self.provisioning}) in {self.zone}"
-
-
-class Nodeset(BootSteps):
-    kind: Annotated[Literal["vm", "tpu", "external"], v.Keyword] = "vm"
-    region: v.Region | None = None
-    zones: _Zones = ()
-    static_nodes: v.Count = 0
-    dynamic_nodes: v.Count = 0
-    provisioning: Annotated[Provisioning, v.Keyword] = "standard"
-    reservation: v.Resource | None = None
-    fallbacks: Annotated[tuple[Fallback, ...], Field(max_length=20)] = ()
-    machine_type: v.TypeName | None = None
-    gpu: Gpu | None = None
-    image: v.Resource | None = None
-    boot_disk: BootDisk = BootDisk()
-    accelerator_type: v.TypeName | None = None
-    runtime_version: v.Resource | None = None
-    container_image: v.ContainerImage | None = None
-    shape: ShapeOverride | None = None
-    subnetwork: v.Resource | None = None
-    public_ip: bool = False
-    service_account: v.Email | None = None
-    labels: Annotated[dict[v.LabelKey, v.LabelValue], Field(max_length=60)] = {}
-    metadata: dict[v.MetadataKey, str] = {}
-    slurm_options: dict[v.SlurmKey, v.SlurmValue] = {}
-
-    @property
-    def size(self) -> int:
-        return self.static_nodes + self.dynamic_nodes
-
-    @property
-    def machine_kind(self) -> Kind:
-        return "tpu" if self.kind == "tpu" else "vm"
-
-    @cached_property
-    def hosts(self) -> int:
-        """The Slurm nodes on one machine."""
-        tpu = shapes.of_tpu(self.accelerator_type or "")
-        return tpu[0] if tpu else 1
-
-    @cached_property
-    def offers(self) -> tuple[Offer, ...]:
-        return tuple(dict.fromkeys(self._offers()))
-
-    @cached_property
-    def all_zones(self) -> frozenset[str]:
-        return frozenset(offer.zone for offer in self.offers)
-
-    def _offers(self) -> Iterator[Offer]:
-        for change in (Fallback(), *self.fallbacks):
-            # A reservation and a provisioning model are one choice, so giving either replaces both.
-            source = change if change.provisioning or change.reservation else self
-            machine_type = change.machine_type or self.machine_type or self.accelerator_type or ""
-            for zone in change.zones or self.zones:
-                provisioning = source.provisioning or "standard"
-                yield Offer(self.machine_kind, zone, machine_type, provisioning, source.reservation)
-
-    def known_shape(self) -> Shape | None:
-        """One node's resources without any attached GPUs, or None if only Google can say."""
-        if self.shape:
-            return Shape(self.shape.cpus, self.shape.memory_mb, self.shape.gpus)
-        tpu = shapes.of_tpu(self.accelerator_type or "")
-        return tpu[1] if tpu else shapes.of_machine_type(self.machine_type or "")
 
 
 class Partition(BootSteps):
@@ -179,7 +54,7 @@ class Storage(Section):
     bucket: v.Bucket | None = None
 
 
-class Limits(Section):
+class Limits(Caps):
     bulk_operations: Annotated[v.Whole, Field(ge=1, le=500)] = 10
 
 
@@ -199,6 +74,8 @@ class Cluster(BootSteps):
     alerts: Alerts = Alerts()
     limits: Limits = Limits()
     pause: Pause = Pause()
+    # Longer than the 121 s for which Slurm holds back a requeued job, which then finds its nodeset out.
+    cool_down: Annotated[v.Whole, Field(ge=1, le=86_400)] = 150
     nodesets: dict[v.Name, Nodeset]
     partitions: dict[v.PartitionName, Partition]
 
@@ -215,8 +92,11 @@ class Cluster(BootSteps):
         return [partition for partition in self.partitions.values() if nodeset in partition.nodesets]
 
     def resume_timeout(self, nodeset: str) -> int:
-        """Slurm gives a node the longest among its partitions."""
+        """The longest among its partitions, without any time in a queue."""
         return max((p.resume_timeout for p in self.partitions_of(nodeset)), default=RESUME_TIMEOUT)
+
+    def queue_seconds(self, partition: Partition) -> int:
+        return max((self.nodesets[name].queue_seconds for name in partition.nodesets), default=0)
 
     @property
     def bucket(self) -> str:
@@ -227,9 +107,22 @@ class Cluster(BootSteps):
         """Where a deploy puts this file."""
         return f"gs://{self.bucket}/{names.config_object(self.name)}"
 
-    def subnetwork_of(self, nodeset: Nodeset) -> str:
-        name, region = nodeset.subnetwork or self.network.subnetwork, nodeset.region or self.region
+    def subnetwork_of(self, nodeset: Nodeset, name: str | None = None) -> str:
+        name, region = name or nodeset.subnetwork or self.network.subnetwork, nodeset.region or self.region
         return name if "/" in name else f"projects/{self.project}/regions/{region}/subnetworks/{name}"
+
+    @property
+    def managed(self) -> dict[str, Nodeset]:
+        """The nodesets that Tidegate makes machines for."""
+        return {name: nodeset for name, nodeset in self.nodesets.items() if nodeset.kind != "external"}
+
+    def reservation_of(self, reservation: str) -> tuple[str, str]:
+        """The project that owns it, and its name there."""
+        parts = reservation.split("/")
+        return (parts[1], parts[3]) if reservation.startswith("projects/") else (self.project, parts[0])
+
+    def template_of(self, template: str) -> str:
+        return template if "/" in template else f"projects/{self.project}/global/instanceTemplates/{template}"
 
     def account_of(self, nodeset: Nodeset) -> str:
         return nodeset.service_account or names.account(self.project, self.name, "node")
@@ -247,10 +140,11 @@ class Cluster(BootSteps):
         mounts = dict.fromkeys(mount for steps in self._boot_steps(nodeset) for mount in steps.mounts)
         return sorted(mounts, key=lambda mount: len(PurePosixPath(mount.path).parts))
 
-    def startup_scripts_of(self, nodeset: str) -> list[tuple[str, int]]:
+    def startup_scripts_of(self, nodeset: str, first: str = "") -> list[tuple[str, int]]:
         """Each with its time-out, and once, though several of the nodeset's partitions may have it."""
-        scripts: dict[str, int] = {}
+        usual = self.startup_timeout or _STARTUP_TIMEOUT
+        scripts = {first: usual} if first else {}
         for steps in self._boot_steps(nodeset):
             for text in steps.startup_scripts:
-                scripts.setdefault(text, steps.startup_timeout or self.startup_timeout or _STARTUP_TIMEOUT)
+                scripts.setdefault(text, steps.startup_timeout or usual)
         return list(scripts.items())

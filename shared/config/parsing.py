@@ -11,7 +11,9 @@ from shared.config import slurm_options
 from shared.config.checks import check
 from shared.config.document import Document
 from shared.config.faults import ConfigError, Fault, Key
-from shared.config.model import VERSION, Cluster, Nodeset, Partition, Section
+from shared.config.model import VERSION, Cluster, Partition
+from shared.config.nodesets import Nodeset
+from shared.config.parts import Section
 from shared.config.values import nearest, suggestion
 
 _PLAIN_WORDS = {

@@ -1,7 +1,9 @@
 """The CPUs, memory and GPUs of Google's machine types and TPUs, known without asking Google."""
 
+import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -9,6 +11,17 @@ class Shape:
     cpus: int
     memory_mb: int
     gpus: int = 0
+
+    @property
+    def usable_mb(self) -> int:
+        """Firmware and the kernel keep some memory, and Slurm drains a node that has less than it was told."""
+        return max(int(self.memory_mb * 0.97) - 384, 1)
+
+
+class Slice(NamedTuple):
+    hosts: int
+    host: Shape
+    chips: int
 
 
 # GB for each vCPU.
@@ -59,6 +72,15 @@ def _family(machine_type: str) -> str:
     return machine_type.partition("-")[0]
 
 
+def region_of(zone: str) -> str:
+    return "-".join(zone.split("-")[:2])
+
+
+def can_attach_gpus(machine_type: str) -> bool:
+    """Of a family that is not known here, the cloud decides."""
+    return _family(machine_type) == "n1" or _family(machine_type) not in _FAMILIES
+
+
 def is_arm(machine_type: str) -> bool:
     return _family(machine_type) in _ARM
 
@@ -83,8 +105,7 @@ def of_machine_type(machine_type: str) -> Shape | None:
     return None
 
 
-def of_tpu(accelerator_type: str) -> tuple[int, Shape] | None:
-    """The hosts in a slice, and the shape of each."""
+def of_tpu(accelerator_type: str) -> Slice | None:
     match = re.fullmatch(r"(\w+)-([1-9]\d{0,4})", accelerator_type)
     version, size = (match[1], int(match[2])) if match else ("", 0)
     if version in _TPU_CORE_COUNTED and size % 8 == 0:
@@ -95,4 +116,16 @@ def of_tpu(accelerator_type: str) -> tuple[int, Shape] | None:
         hosts, (cpus, gb) = size // 4, _TPU_CHIP_COUNTED[version][4]
     else:
         return None
-    return hosts, Shape(cpus, gb * 1024)
+    return Slice(hosts, Shape(cpus, gb * 1024), size // 2 if version in _TPU_CORE_COUNTED else size)
+
+
+def tpu_type(version: str, topology: str) -> str:
+    chips = math.prod(map(int, topology.split("x")))
+    return f"{version}-{chips * 2 if version in _TPU_CORE_COUNTED else chips}"
+
+
+def topology_fault(version: str, topology: str) -> str:
+    example = "2x2x4" if version in ("v4", "v5p") else "4x4"
+    if topology.count("x") != example.count("x") or not of_tpu(tpu_type(version, topology)):
+        return f"no {version} slice has the topology {topology}; one that does exist is {example}"
+    return ""

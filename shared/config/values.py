@@ -79,6 +79,19 @@ def _slurm_value(value: object) -> object:
     return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
+def _switch(value: object) -> object:
+    """`true` stands for a section with its defaults."""
+    words: dict[str, object] = dict.fromkeys(["true", "yes", "on"], {})  # noqa: RUF024
+    words |= dict.fromkeys(["false", "no", "off"])
+    return words.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def _under(prefix: str) -> AfterValidator:
+    return AfterValidator(lambda text: text if text.startswith(prefix) else prefix + text)
+
+
+Switch = BeforeValidator(_switch)
+Per = BeforeValidator(lambda value: {"per": value} if isinstance(value, str) else value)
 AnyCase = BeforeValidator(_lower)
 Keyword = BeforeValidator(_keyword)
 OneOrMore = BeforeValidator(_listed)
@@ -97,7 +110,30 @@ Project = Annotated[
 Region = Annotated[str, AnyCase, _form(_REGION, "a region, such as us-central1")]
 Zone = Annotated[str, AnyCase, _form(rf"{_REGION}-(ai\d+)?[a-z]", "a zone, such as us-central1-a")]
 TypeName = Annotated[str, AnyCase, _form(r"[a-z][-a-z0-9]{0,62}", "the name of one of Google's types")]
-Resource = Annotated[str, _form(r"[a-z][-a-z0-9.:/_]{0,400}", "the name or path of a Google resource")]
+_Link = AfterValidator(lambda text: re.sub(r"^https://\w+\.googleapis\.com/compute/\w+/", "", text))
+Resource = Annotated[str, _Link, _form(r"[a-z][-\w.:/]{0,400}", "the name or path of a Google resource")]
+Template = Annotated[
+    str,
+    _Link,
+    _form(
+        rf"(projects/[-a-z0-9.:]+/(global|regions/{_REGION})/instanceTemplates/)?{NAME_PATTERN}",
+        "a template's name, or a path like projects/P/global/instanceTemplates/NAME",
+    ),
+]
+Tag = Annotated[Name, Field(max_length=63)]
+SCOPES = "https://www.googleapis.com/auth/"
+Scope = Annotated[
+    str, _form(rf"({re.escape(SCOPES)})?[a-z][-a-z_.]*", "a scope, such as cloud-platform"), _under(SCOPES)
+]
+CpuPlatform = Annotated[str, _form(r"[A-Za-z][ A-Za-z0-9]{0,62}", "a CPU platform, such as Intel Ice Lake")]
+TpuVersion = Annotated[
+    str,
+    AnyCase,
+    AfterValidator(lambda text: "v5litepod" if text in ("v5e", "v5lite_pod") else text),
+    _form(r"v2|v3|v4|v5litepod|v5p|v6e", "one of v2, v3, v4, v5e, v5p and v6e"),
+]
+Topology = Annotated[str, AnyCase, _form(r"[1-9]\d?(x[1-9]\d{0,2}){1,2}", "a topology, such as 4x4 or 2x2x4")]
+Feature = Annotated[str, _form(r"[A-Za-z][-\w.]{0,63}", "a Slurm feature: letters, digits, '_', '-' and '.'")]
 Email = Annotated[
     str,
     _form(

@@ -73,7 +73,8 @@ def test_a_refusal_reaches_the_job_at_once_and_no_offer_is_asked_twice(world, st
     assert "Google's own words" in job.comment
     world.run(100)
     assert world.calls("bulkInsert") == tries
-    assert world.slurm.nodes["lab-cpu-0"].state == "idle+powered_down"
+    world.slurm.end(job, "cancelled")
+    world.until(lambda: world.slurm.nodes["lab-cpu-0"].state == "idle+powered_down", 65)
 
 
 @pytest.mark.parametrize("nodes", [CPU, "lab-tpu-[0-1]"])
@@ -227,12 +228,12 @@ def test_a_node_whose_slurmd_hangs_is_replaced_once_slurm_gives_up_on_it(world):
 def test_stockouts_never_pause_a_nodeset_and_a_join_clears_its_failures(world):
     world.limit(available=0)
     job = world.slurm.submit("lab-cpu-0", seconds=1)
-    world.until(lambda: job.requeues == 5)
+    world.until(lambda: job.requeues == 5, 2_000)
     world.limit(available=None)
     for _ in range(2):
         world.cloud.settings.slurmd_starts = False
         job.requeues = 0
-        world.until(lambda job=job: job.requeues == 2 or world.status().nodesets[0].paused_until)
+        world.until(lambda job=job: job.requeues == 2 or world.status().nodesets[0].paused_until, 1_500)
         world.cloud.settings.slurmd_starts = True
         assert not world.status().nodesets[0].paused_until
         world.until(lambda job=job: job.state == "done" and not world.machines())

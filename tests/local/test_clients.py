@@ -30,7 +30,7 @@ def launch(request, cloud):
 
     def run(number=0):
         sent = attempt(number, fleet.create(attempt(number), [Node(request.param, 4 * number)]))
-        return wait_for(lambda: fleet.poll(sent), 60)
+        return wait_for(lambda: fleet.poll(sent, [Node(request.param, 4 * number)]), 60)
 
     run.fleet, run.attempt, run.nodes = fleet, attempt, [Node(request.param, 0)]
     return run
@@ -58,7 +58,7 @@ def test_an_attempt_can_be_found_and_sending_it_again_makes_nothing_more(cloud, 
     assert launch.fleet.find(launch.attempt(), launch.nodes) is None
     launch()
     found = launch.fleet.find(launch.attempt(), launch.nodes)
-    assert launch.fleet.poll(launch.attempt(operation=found))
+    assert launch.fleet.poll(launch.attempt(operation=found), launch.nodes)
     launch()
     assert len(cloud.scenario.machines) == 1
 
@@ -115,7 +115,9 @@ def test_the_config_is_read_from_cloud_storage(cloud):
 
 
 def test_render_asks_compute_engine_about_a_machine_type_that_it_does_not_know(cloud, tmp_path):
-    (tmp_path / "cluster.yaml").write_text(EXAMPLE.read_text().replace("c2-standard-4", "z9-new-6"))
+    (tmp_path / "cluster.yaml").write_text(
+        EXAMPLE.read_text().replace("n1-standard-4", "z9-new-6").replace("    gpu: {", "    # ")
+    )
     assert "z9-new-6 could not be looked up" in tidegate("render", "--out=.", "--lookup", cwd=tmp_path).stderr
     cloud.compute.machine_types["z9-new-6"] = {
         "guestCpus": 6,

@@ -13,14 +13,27 @@ import traceback
 from functions.errors import Cause, CloudError
 from shared import logs
 from tests.simulation.scheduler import Killed
-from tests.simulation.world import CONFIG, WITH_STATIC, Weather, World
+from tests.simulation.world import CONFIG, LIMITED, QUEUED, SPREAD, WITH_STATIC, Weather, World
 from tidegate.controller.slurm import SlurmError
 
+CONFIGS = [CONFIG, WITH_STATIC, LIMITED, QUEUED, SPREAD]
 STORM_SECONDS = 400
 LONGEST_DELAY = 400
 _ERRORS = [(503, "backendError"), (403, "rateLimitExceeded"), (500, "internalError")]
 _REFUSALS = [(403, "quotaExceeded"), (400, "invalid"), (403, "forbidden"), (503, "insufficientCapacity")]
-_METHODS = ["bulkInsert", "create", "delete", "get", "list", "aggregatedList"]
+_METHODS = [
+    "bulkInsert",
+    "create",
+    "delete",
+    "insert",
+    "get",
+    "list",
+    "aggregatedList",
+    "cancel",
+    "deleteInstances",
+    "stop",
+    "start",
+]
 
 
 class Storm(Weather):
@@ -113,8 +126,9 @@ class History:
         return self._chance.choice(list(self._world.slurm.nodes.values()))
 
     def submit(self):
+        hosts = self._world.cluster.nodesets["tpu"].size
         nodes, most = self._chance.choice(
-            [("lab-cpu-[0-2]", 3)] * 3 + [("lab-tpu-[0-1]", 2), ("lab-one-0", 1)]
+            [("lab-cpu-[0-2]", 3)] * 3 + [(f"lab-tpu-[0-{hosts - 1}]", hosts), ("lab-one-0", 1)]
         )
         if sum(job.state == "pending" for job in self._world.slurm.jobs) < 3:
             self._world.slurm.submit(
@@ -179,7 +193,7 @@ class History:
 
     def refusal(self):
         status, reason = self._chance.choice(_REFUSALS)
-        self._world.refuse(method=self._chance.choice(_METHODS[:3]), status=status, reason=reason)
+        self._world.refuse(method=self._chance.choice(_METHODS[:4]), status=status, reason=reason)
         self._world.promises.strays_possible |= bool(self._world.weather.rates["freeze"])
 
     def failing_delete(self):
@@ -199,7 +213,7 @@ class History:
 def play(seed, verbose=False):
     """Raises if a promise is broken. Returns how many jobs ran to their end."""
     chance = random.Random(f"history {seed}")
-    with World(chance.choice([CONFIG, WITH_STATIC]), seed, check_replies=False) as world:
+    with World(CONFIGS[seed % len(CONFIGS)], seed, check_replies=False) as world:
         if verbose:
             _print_logs(world)
         settings = world.cloud.settings

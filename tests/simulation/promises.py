@@ -33,7 +33,7 @@ class Promises:
     def watch_call(self, method):
         """Around one of the product's calls to Compute or the TPU API."""
         world = self._world
-        if not method.endswith(("delete", "bulkInsert")):
+        if not method.endswith(("delete", "deleteInstances", "stop", "bulkInsert")):
             yield
             return
         before = {machine: (machine.status, machine.powered) for machine in world.cloud.machines.values()}
@@ -55,6 +55,32 @@ class Promises:
                 "too many bulk operations",
             )
 
+    def check_limits(self):
+        """Planted machines are left out: no limit can keep them away."""
+        limits = self._world.cluster.limits
+        if self.wiped or self.strays_possible or not limits.given():
+            return
+        made = [m for m in self._ours() if _generation(m)]
+        used = {
+            "nodes": sum(len(m.addresses) if m.kind == "tpu" else 1 for m in made),
+            "vcpus": sum(int(m.machine_type.rpartition("-")[2]) for m in made if m.kind == "vm"),
+            "gpus": sum(gpu["acceleratorCount"] for m in made for gpu in m.spec.get("guestAccelerators", ())),
+            "tpu_chips": sum(4 * len(m.addresses) for m in made if m.kind == "tpu"),
+        }
+        self._require(
+            all(used[key] <= most for key, most in limits.given().items()), f"over the limits: {used}"
+        )
+
+    def _ours(self):
+        """But for the stopped TPUs that the config preserves."""
+        kept = tuple(f"lab-{name}-" for name, each in self._world.cluster.nodesets.items() if each.preserve)
+        return [
+            m
+            for m in self._world.cloud.machines.values()
+            if m.labels.get("tidegate-cluster") == "lab"
+            and not (m.status == "STOPPED" and m.name.startswith(kept))
+        ]
+
     def _check_deleted(self, machine, was_live):
         self._require(
             machine.labels.get("tidegate-cluster") == "lab", f"{machine.name} is not ours, but was deleted"
@@ -72,9 +98,7 @@ class Promises:
             if item.kind == "gone" and not self.wiped and not self.strays_possible:
                 name = item.node.name("lab")
                 self._gone[name] = max(item.stamp, self._gone.get(name, 0))
-                left = [
-                    m for m in self._world.machines() if m.name == name and 0 < _generation(m) < item.stamp
-                ]
+                left = [m for m in self._ours() if m.name == name and 0 < _generation(m) < item.stamp]
                 self._require(not left, f"`gone` was said while {name} had a machine")
 
     def drain(self, name, reason):
@@ -96,8 +120,9 @@ class Promises:
 
     def _unwanted(self):
         world = self._world
-        ours = [m for m in world.cloud.machines.values() if m.labels.get("tidegate-cluster") == "lab"]
-        machines = [m for m in ours if all(world.slurm.nodes[name].let_go for name in world.hosts_of(m))]
+        machines = [
+            m for m in self._ours() if all(world.slurm.nodes[name].let_go for name in world.hosts_of(m))
+        ]
         return {m.id for m in machines} | {
             d["id"] for d in world.compute.disks.values() if "users" not in d and d["labels"]
         }
@@ -115,8 +140,8 @@ class Promises:
                 return False
             else:
                 wanted += node.static
-        ours = [m for m in world.cloud.machines.values() if m.labels.get("tidegate-cluster") == "lab"]
-        return len(ours) == wanted and not self._unwanted() and not +world.runs
+        left = self._unwanted() or (world.resources() and not wanted)
+        return len(self._ours()) == wanted and not left and not +world.runs
 
     def settle(self):
         """With the faults over: nothing stays leaked, every job runs, and every node ends up usable."""

@@ -4,10 +4,12 @@ It has the traps of the real one: the obvious command sequences leave its nodes 
 """
 
 import itertools
+import re
 from dataclasses import dataclass, field
 from functools import cache
 
 from shared import hostlist
+from tidegate.controller import slurm_lines
 from tidegate.controller.slurm import SlurmError
 
 SLURMD_TIMEOUT = 300
@@ -24,6 +26,7 @@ class Job:
     candidates: list
     count: int
     seconds: float
+    limit: str = "UNLIMITED"
     state: str = "pending"
     nodes: list = field(default_factory=list)
     not_before: float = 0.0
@@ -61,6 +64,14 @@ class Node:
         return bool(self.flags & {"powered_down", "powering_down"}) and not self.job
 
 
+def _timers(cluster, nodeset):
+    partition = cluster.partitions_of(nodeset)[0]
+    rendered = slurm_lines.partition_line(cluster, "p", partition)
+    return partition.model_copy(
+        update={"resume_timeout": int(re.search(r"ResumeTimeout=(\d+)", rendered)[1])}
+    )
+
+
 class SlurmModel:
     def __init__(self, cluster, clock, run_hook, machine_at):
         self._clock = clock
@@ -69,7 +80,7 @@ class SlurmModel:
         self._ids = itertools.count(1)
         self.nodes = {
             (name := f"{cluster.name}-{nodeset}-{number}"): Node(
-                name, cluster.partitions_of(nodeset)[0], number < each.static_nodes
+                name, _timers(cluster, nodeset), number < each.static_nodes
             )
             for nodeset, each in cluster.nodesets.items()
             for number in range(each.size)
@@ -79,9 +90,9 @@ class SlurmModel:
         self.on_job_killed = lambda job: None
         self.on_registration = lambda node: None
 
-    def submit(self, nodes, count=None, seconds=60.0):
+    def submit(self, nodes, count=None, seconds=60.0, limit="UNLIMITED"):
         candidates = [self.nodes[name] for name in _expand(nodes)]
-        self.jobs.append(Job(next(self._ids), candidates, count or len(candidates), seconds))
+        self.jobs.append(Job(next(self._ids), candidates, count or len(candidates), seconds, limit))
         return self.jobs[-1]
 
     def end(self, job, state="done"):
@@ -196,6 +207,9 @@ class SlurmModel:
                 f"{node.state}+cloud|{node.name}|{node.reason or 'none'}|#\n" for node in self.nodes.values()
             ]
             return "".join([*rows, "down|site-1|Not responding|#\n"])
+        if "--states=CONFIGURING" in command:
+            jobs = [job for job in self.jobs if job.state == "configuring"]
+            return "".join(f"{job.limit} {','.join(node.name for node in job.nodes)}\n" for job in jobs)
         if command[0] == "squeue":
             jobs = {self.nodes[name].job for name in _expand(command[3].partition("=")[2])} - {None}
             return "".join(f"{id_} {id_}\n" for id_ in sorted(job.id for job in jobs))

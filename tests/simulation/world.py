@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import tempfile
 from collections import Counter
 from functools import cache, partial
@@ -20,10 +21,12 @@ from tests.simulation.scheduler import Killed, Scheduler
 from tests.simulation.slurm import SlurmModel
 from tests.support import discovery
 from tests.support.memory import MemoryDocuments
+from tidegate.cli import one_machine
 from tidegate.controller import hook, status
 from tidegate.controller.agent import Agent
 from tidegate.controller.journal import Journal
 from tidegate.local.compute import Compute
+from tidegate.local.control import resources
 from tidegate.local.scenario import ApiError, Capacity, Failure, Scenario
 from tidegate.local.tpu import Tpu
 
@@ -42,6 +45,35 @@ partitions:
   fresh: {nodesets: [one], suspend_time: 20, resume_timeout: 200, exclusive: true}
 """
 WITH_STATIC = CONFIG.replace("dynamic_nodes: 1,", "dynamic_nodes: 1, static_nodes: 1,")
+
+
+def config(cpu="", one=None, tpu="", rest="", slices=1):
+    """CONFIG with more keys for its nodesets and for the cluster. `one` replaces all of that nodeset's."""
+    text = CONFIG.replace("dynamic_nodes: 3", f"dynamic_nodes: 3, {cpu}")
+    text = text.replace("dynamic_nodes: 2", f"dynamic_nodes: {2 * slices}, {tpu}")
+    text = re.sub(r"one: \{.*\}", f"one: {{{one}}}", text) if one else text
+    return (
+        text.replace(
+            "limits: {bulk_operations: 2}\n", "" if "limits" in rest else "limits: {bulk_operations: 2}\n"
+        )
+        + rest
+    )
+
+
+PRESERVED = "kind: tpu, accelerator_type: v3-8, runtime_version: base, zones: us-central1-a, dynamic_nodes: 1, preserve: true"
+LIMITED = config(
+    cpu="placement: {max_vms: 2}, provisioning: spot, fallbacks: [{machine_type: n2-standard-8}, {reservation: r}]",
+    tpu="fallbacks: [{zones: us-central1-a}]",
+    rest="limits: {bulk_operations: 2, vcpus: 12, tpu_chips: 16, nodes: 6}",
+    slices=2,
+)
+QUEUED = config(
+    cpu="provisioning: flex_start, queue_timeout: 400",
+    tpu="queued: true, provisioning: spot, queue_timeout: 400",
+    rest="limits: {bulk_operations: 2, nodes: 5}",
+    slices=2,
+)
+SPREAD = config(cpu="target_shape: balanced, disks: [{size_gb: 10}]", one=PRESERVED)
 SYNC_SECONDS = 60
 CLEANUP_SECONDS = 300
 _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # where fsync costs nothing
@@ -97,6 +129,7 @@ class World:
         self.cloud.settings.create_s = self.cloud.settings.delete_s = 1.0
         self.cloud.on_power = self._power
         self.compute, self.tpu = Compute(self.cloud), Tpu(self.cloud)
+        one_machine.furnish(self.compute.catalog, self.cluster)
         self.documents = MemoryDocuments()
         self.slurm = SlurmModel(self.cluster, self.time, self._run_hook, self._machine_at)
         self.promises = Promises(self)
@@ -138,6 +171,12 @@ class World:
 
     def machines(self, prefix="lab-"):
         return [machine for machine in self.cloud.machines.values() if machine.name.startswith(prefix)]
+
+    def resources(self, *kinds):
+        return [each for each in resources(self.compute, self.tpu) if not kinds or each["kind"] in kinds]
+
+    def queue(self):
+        return [each for each in self.resources() if each["state"] in ("ACCEPTED", "WAITING_FOR_RESOURCES")]
 
     def ids(self):
         return sorted(machine.id for machine in self.machines() if machine.powered)
@@ -182,12 +221,13 @@ class World:
         lines += [
             f"{path}: {each.fields}" for path, each in self.documents.stored.items() if "remov" not in path
         ]
-        return "\n".join([*lines[:60], *map(str, self.status().nodes[:20])])
+        return "\n".join([*lines[:60], *map(str, self.resources()), *map(str, self.status().nodes[:20])])
 
     # Slurm and the machines.
 
     def _tick(self):
         self.cloud.advance()
+        self.promises.check_limits()
         for key, ready in list(self._booting.items()):
             machine, name, address = key
             if not machine.powered:

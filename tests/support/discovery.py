@@ -21,7 +21,7 @@ class Invalid(AssertionError):
 
 @cache
 def _document(service):
-    name = {"compute": "compute.v1.json", "tpu": "tpu.v2.json"}[service]
+    name = {"compute": "compute.v1", "tpu": "tpu.v2"}.get(service, service) + ".json"
     return json.loads((files("googleapiclient") / "discovery_cache/documents" / name).read_text())
 
 
@@ -56,7 +56,9 @@ def _routes(service, verb):
 def _check(service, schema, value, where):
     schema = _document(service)["schemas"][schema["$ref"]] if "$ref" in schema else schema
     kind = schema["type"]
-    if kind == "any":
+    if kind == "any" or (
+        service.startswith("tpu") and "enum" in schema and type(value) is int
+    ):  # its client's way
         return
     if not isinstance(value, _JSON_TYPES[kind]) or (kind == "integer" and isinstance(value, bool)):
         raise Invalid(f"{where}: {value!r} is not of type {kind}")
@@ -82,7 +84,14 @@ def _check_text(schema, text, where):
         raise Invalid(f"{where}: {text!r} is not a whole number")
 
 
+def _in_its_version(service, name):
+    """A preview's method is written as beta/resourcePolicies.insert."""
+    version, _, name = name.rpartition("/")
+    return f"{service}.{version}" if version else service, name
+
+
 def check_request(service, name, params, body):
+    service, name = _in_its_version(service, name)
     method = _methods(service)[name]
     known = _document(service)["parameters"] | method["parameters"]
     for key, value in params.items():
@@ -102,12 +111,14 @@ def check_request(service, name, params, body):
 
 
 def check_reply(service, name, reply):
+    service, name = _in_its_version(service, name)
     _check(service, _methods(service)[name]["response"], reply, f"{name} reply")
 
 
 def check_exchange(exchange):
     """One request as it came over HTTP, and its reply."""
-    service = exchange["service"]
+    preview = re.match(r"(?:/compute)?/(beta|v2alpha1)/", exchange["path"])
+    service = exchange["service"] + (f".{preview[1]}" if preview else "")
     for pattern, name in _routes(service, exchange["verb"]):
         if match := pattern.fullmatch(exchange["path"]):
             check_request(service, name, exchange["query"] | match.groupdict(), exchange["body"])

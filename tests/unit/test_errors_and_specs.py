@@ -1,6 +1,6 @@
 import pytest
 
-from functions import errors, specs
+from functions import errors, specs, tpu_specs
 from functions.errors import Cause
 from functions.records import Attempt
 from shared.config import shapes
@@ -125,7 +125,7 @@ def test_a_vm_that_cannot_migrate_terminates_on_maintenance(nodeset):
 
 def test_a_spot_tpu_is_asked_for_as_one():
     tpu = _build(
-        specs.tpu_node,
+        tpu_specs.node,
         "kind: tpu, accelerator_type: v6e-4, runtime_version: r, provisioning: spot, service_account: n@p.iam.gserviceaccount.com",
     )
     discovery.check_request("tpu", "nodes.create", {"parent": "projects/p/locations/z"}, tpu)

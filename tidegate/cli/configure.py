@@ -16,9 +16,10 @@ def validate(config: options.Config = options.DEFAULT_CONFIG) -> None:
 
     Example: tidegate validate --config cluster.yaml
     """
-    cluster = options.load(config)
+    cluster, content = options.load_with_content(config)
+    options.check_pass_through(cluster, content, config)
     for name, nodeset in cluster.nodesets.items():
-        if not nodeset.known_shape():
+        if nodeset.kind != "external" and not nodeset.known_shape():
             options.note(options.unknown_shape(name, nodeset.machine_type or ""))
         if not cluster.partitions_of(name):
             options.note(f"nodesets.{name}: no partition has it, so no job can use it")
@@ -47,11 +48,13 @@ def render(
         usual = options.usual_slurm_conf(cluster)
         slurm_conf = slurm_conf or (usual if usual.exists() else None)
         theirs = site.read(slurm_conf) if slurm_conf else site.Site()
-        rendered = slurm_files.render(cluster, options.shapes_of(cluster, lookup), theirs, out, replace_hooks)
+        beside = bool(slurm_conf and slurm_conf.parent.resolve() == out)
+        shapes = options.shapes_of(cluster, lookup)
+        rendered = slurm_files.render(cluster, shapes, theirs, out, replace_hooks, beside)
         location = config if config.startswith("gs://") else str(Path(config).resolve())
         state_dir = (state_dir or Path(cluster.controller.state_dir)).resolve()
         own_files.write_all(rendered.with_hooks(out, state_dir, location, options.agent_env()))
-        advise(rendered, out, beside_slurm_conf=bool(slurm_conf and slurm_conf.parent.resolve() == out))
+        advise(rendered, out, beside)
         if not slurm_conf:
             options.note(
                 "no slurm.conf was found, so none of a site's settings were merged; name it with --slurm-conf"
@@ -62,7 +65,7 @@ def render(
 
 
 def advise(rendered: slurm_files.Rendered, folder: Path, beside_slurm_conf: bool) -> None:
-    for name in rendered.files:
+    for name in filter(slurm_files.INCLUDED_BY.__contains__, rendered.files):
         typer.echo(f"At the end of {slurm_files.INCLUDED_BY[name]}, have:  Include {name}")
     if not beside_slurm_conf:
         options.note(

@@ -56,12 +56,18 @@ def status(
         return
     console = Console(markup=False, emoji=False, highlight=False)
     for nodeset in report.nodesets:
+        if cluster.nodesets[nodeset.name].kind == "external":
+            console.print(f"{nodeset.name}: external; see sinfo")
+            continue
         sizes = f"{nodeset.static_nodes} static, {nodeset.dynamic_nodes} dynamic"
         console.print(f"{nodeset.name}: {nodeset.up} up of {sizes}", soft_wrap=True)
         if nodeset.paused_until:
             until = f"{datetime.fromtimestamp(nodeset.paused_until):%H:%M:%S}"
             why = f"its machines do not join Slurm. Their console output is in {state_dir / 'consoles'}"
             console.print(f"  paused until {until}: {why}", soft_wrap=True)
+        if nodeset.cool_down_until:
+            until = f"{datetime.fromtimestamp(nodeset.cool_down_until):%H:%M:%S}"
+            console.print(f"  cooling down until {until}: every offer was refused", soft_wrap=True)
         if nodeset.last_failure:
             console.print(f"  last failure: {nodeset.last_failure}", soft_wrap=True)
     if report.nodes:

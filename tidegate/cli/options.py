@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from functions.errors import CloudError
+from functions.machines import Json
 from shared.config import source
-from shared.config.faults import ConfigError
+from shared.config.document import Document
+from shared.config.faults import ConfigError, Fault, Key
 from shared.config.model import Cluster
 from shared.config.parsing import parse
 from shared.config.shapes import Shape
@@ -60,6 +62,38 @@ def load_with_content(config: str) -> tuple[Cluster, bytes]:
     return parse(content, config), content
 
 
+def check_pass_through(cluster: Cluster, content: bytes, origin: str) -> None:
+    """Only Google's client knows these fields, and it is too slow to load for every config."""
+    parts: dict[Key, Json] = {}
+    for name, nodeset in cluster.nodesets.items():
+        key = ("nodesets", name)
+        disks = {("boot_disk",): nodeset.boot_disk} | {
+            ("disks", n): each for n, each in enumerate(nodeset.disks)
+        }
+        parts |= {
+            (*key, "instance_properties", field): {field: value}
+            for field, value in nodeset.instance_properties.items()
+        }
+        parts |= {
+            (*key, *at, "properties"): {"disks": [d.properties]} for at, d in disks.items() if d.properties
+        }
+        for position, nic in enumerate(nodeset.nics):
+            if nic.properties:
+                parts[*key, "nics", position, "properties"] = {"networkInterfaces": [nic.properties]}
+    if not parts:
+        return
+    from functions.google import rest
+
+    faults = []
+    for where, properties in parts.items():
+        try:
+            rest.check_instance_properties(properties)
+        except CloudError as error:
+            faults.append(Fault(where, error.text, Document(content).line_of(where)))
+    if faults:
+        raise ConfigError(origin, faults)
+
+
 def working_config(config: str, state_dir: Path | None) -> tuple[Cluster, Path]:
     """A broken config must not take the agent, or the view of it, away from a running cluster."""
     try:
@@ -90,7 +124,7 @@ def agent_env() -> dict[str, str]:
 
 def shapes_of(cluster: Cluster, ask_google: bool = False) -> dict[str, Shape]:
     shapes = {}
-    for name, nodeset in cluster.nodesets.items():
+    for name, nodeset in cluster.managed.items():
         if shape := nodeset.known_shape():
             shapes[name] = shape
         elif ask_google:

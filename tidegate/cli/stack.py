@@ -21,6 +21,7 @@ from shared import hostlist, names, nodes
 from shared.config.model import Cluster
 from shared.config.shapes import Shape
 from shared.nodes import Node
+from tidegate.cli import one_machine
 from tidegate.controller import site, slurm_files
 from tidegate.deploy import grants
 from tidegate.local import slurm, web
@@ -36,7 +37,6 @@ from tidegate.local.stand_in import StandIn
 TARGETS = {"resume": "resume", "suspend": "suspend", "sync": "sync", "instance-lost": "instance_lost"}
 _SYNC_SECONDS = 2
 _CLEANUP_SECONDS = 30
-_SUSPEND_TIME = 2
 
 
 class Stack:
@@ -73,7 +73,10 @@ class Stack:
         self.cloud = Cloud()
         self._exit.callback(self.cloud.close)
         self.cloud.rest.on_exchange = self.on_exchange
-        self.cloud.rest.objects[self._cluster.config_url.removeprefix("gs://")] = self._config
+        self.cloud.rest.objects[self._cluster.config_url.removeprefix("gs://")] = one_machine.QuickConfig(
+            self._config
+        )
+        self._owners_grants = one_machine.furnish(self.cloud.compute.catalog, self._cluster)
         self._as_controller = self.cloud.entrance(set(grants.of(self._cluster, "ctl")))
         self.env = self.cloud.env | slurm.NO_DNS | {
             "SLURM_CONF": str(self._slurm_dir / "slurm.conf"),
@@ -122,7 +125,7 @@ class Stack:
             str(listener.fileno()),
             str(source),
         ]
-        entrance = self.cloud.entrance(set(grants.of(self._cluster, "fn")))
+        entrance = self.cloud.entrance({*grants.of(self._cluster, "fn"), *self._owners_grants})
         env = {**os.environ, **entrance, **function_env(self._cluster)}
         targets = [*TARGETS.values(), "cleanup"]
         self.functions = Process(
@@ -170,7 +173,7 @@ class Stack:
             Path(shutil.which("scontrol", path=slurm.search_path()) or "").parent
         )
         self._write_slurm_files(
-            _for_one_machine(cluster, ports.first + 1), ports.first, lambda _, script: script
+            one_machine.for_slurm(cluster, ports.first + 1), ports.first, lambda _, script: script
         )
         self.slurm = slurm.RealSlurm(
             Path(self.env["SLURM_CONF"]), self.logs, self.cloud.scenario, self._hosts_of
@@ -183,7 +186,8 @@ class Stack:
         files = slurm_files.render(
             cluster, self._shapes, site.read(slurm.write_site(folder, port)), folder
         ).files
-        (folder / "cloud.conf").write_text(files["cloud.conf"])
+        for name in files.keys() & {"cloud.conf", site.SUBMIT_SCRIPT}:
+            (folder / name).write_text(files[name])
         if gres := files.get("cloud_gres.conf"):
             (folder / "gres.conf").write_text(gres.replace("/dev/nvidia", f"{folder}/nvidia"))
             for number in range(16):
@@ -250,19 +254,3 @@ def function_env(cluster: Cluster) -> dict[str, str]:
         "TIDEGATE_PROJECT": cluster.project,
         "TIDEGATE_CLUSTER": cluster.name,
     }
-
-
-def _for_one_machine(cluster: Cluster, port: int) -> Cluster:
-    """Every slurmd listens on all addresses, so each needs its own port. Idle nodes go quickly unless told."""
-    nodesets = {}
-    for name, nodeset in cluster.nodesets.items():
-        options = nodeset.slurm_options | {"Port": f"[{port}-{port + nodeset.size - 1}]"}
-        nodesets[name] = nodeset.model_copy(update={"slurm_options": options})
-        port += nodeset.size
-    partitions = {
-        name: each
-        if "suspend_time" in each.model_fields_set
-        else each.model_copy(update={"suspend_time": _SUSPEND_TIME})
-        for name, each in cluster.partitions.items()
-    }
-    return cluster.model_copy(update={"nodesets": nodesets, "partitions": partitions})

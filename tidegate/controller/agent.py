@@ -10,6 +10,7 @@ from shared.messages import BadMessage, Event, EventKind, decode_feedback, encod
 from shared.nodes import Node
 from tidegate.controller import reports
 from tidegate.controller.entries import Entry
+from tidegate.controller.job_details import JobDetails
 from tidegate.controller.ledger import Ledger
 from tidegate.controller.memory import Memory
 from tidegate.controller.reconciler import Reconciler
@@ -35,7 +36,9 @@ class Agent:
         self._state_dir = state_dir
         self._ledger = Ledger(state_dir)
         self._memory = Memory(since)
-        self._reconciler = Reconciler(self._ledger, Slurm(cluster.name, run), clock, self._memory)
+        slurm = Slurm(cluster.name, run)
+        self._reconciler = Reconciler(self._ledger, slurm, clock, self._memory)
+        self._details = JobDetails(slurm)
         self._publish = publish
         self._clock = clock
         self._published: dict[Node, int] = {}
@@ -54,10 +57,11 @@ class Agent:
     def publish_changes(self) -> None:
         entries = self._publishable()
         changed = {n: e for n, e in entries.items() if e.stamp != self._published.get(n, 0) and not e.report}
+        known = self._details.wants(self.cluster, entries) if changed else {}
         kinds: tuple[tuple[EventKind, bool], ...] = (("resume", True), ("suspend", False))
         for kind, up in kinds:
             if part := {node: entry for node, entry in changed.items() if entry.up == up}:
-                wants = {node: entry.want for node, entry in part.items()}
+                wants = {node: known[node] for node in part}
                 self._send(Event(kind, wants))
                 self._published |= {node: entry.stamp for node, entry in part.items()}
                 logs.about(self.cluster.name, wants, f"published: {kind}")
@@ -65,7 +69,7 @@ class Agent:
     def publish_sync(self) -> None:
         entries = self._publishable()
         answered = frozenset(node for node, entry in entries.items() if entry.answered)
-        self._send(Event("sync", {node: entry.want for node, entry in entries.items()}, answered))
+        self._send(Event("sync", self._details.wants(self.cluster, entries), answered))
 
     def _send(self, event: Event) -> None:
         self._publish(event.kind, encode_event(self.cluster.name, event))

@@ -1,5 +1,6 @@
 """Comparing one entry with what Slurm shows of its hosts: what to stamp, and what to tell Slurm. Pure."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -7,11 +8,10 @@ from typing import Literal, NamedTuple
 from shared.nodes import Node
 from tidegate.controller.entries import Entry
 from tidegate.controller.slurm import PARKED, Step
-from tidegate.controller.states import OUR_REASON, PAUSE_REASON, NodeState
+from tidegate.controller.states import OUR_REASON, NodeState
 
 # Slurm 22.05 crashes if a new slurmd registers too soon after the node died under a job.
 REST_SECONDS = 20.0
-_PAUSED = f"{PAUSE_REASON} because its machines do not join Slurm; see `tidegate status`"
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Setting:
     now: float
     static: bool = False
     exclusive: bool = False
-    paused: bool = False
+    paused: str = ""  # the reason, if the node should be kept from new jobs
+    join_within: float = math.inf  # where Slurm's own ResumeTimeout also allows for hours in a queue
     confirmed: bool = False  # this agent made the entry's down stamp, during this spell of POWERING_DOWN
     fresh: bool = False  # its failure was reported after the ledger could last have been restored
     seen_in_use: bool = False  # an earlier reading also showed the node in use while it was not wanted up
@@ -159,14 +160,42 @@ class _Comparison:
         if entry.report == "failed" and any(state.responding for state in states):
             # It has a machine, whatever the cloud could see at the time.
             self._change(replace(entry, report="", text=""))
+        deserted = entry.report == "queued" and self._job_has_gone()
+        overdue = bool(entry.given_at) and self._setting.now > entry.given_at + self._setting.join_within
         for host, state in self._hosts.items():
             if self._entry.report in ("failed", "lost"):
                 self._fail(host, state)
+            elif state.booting and deserted:
+                self._order(Step.PARK, host, PARKED)
+                self._order(Step.FAIL_BOOTING, host, self._reason(host, f"{OUR_REASON}its job has gone"))
+            elif state.booting and overdue and not entry.joined:
+                self._give_up_on_joining(host, state)
             elif state.in_use:
                 self._retire(host, state)
                 self._address(host, state)
             elif self._slice_is_booting() and self._can_power_up(host):
                 self._order(Step.POWER_UP, host)
+
+    def _job_has_gone(self) -> bool:
+        """Slurm runs no hook when a job is cancelled while its nodes boot."""
+        entry, states = self._entry, self._hosts.values()
+        for_a_job = (entry.jobs or entry.from_reading) and not self._setting.static
+        unwanted = for_a_job or any(state.told_to_power_down for state in states)
+        return bool(unwanted) and not any(state.has_job for state in states)
+
+    def _reason(self, host: Node, ours: str) -> str:
+        return dict(self._entry.drains).get(host.number, ours)
+
+    def _give_up_on_joining(self, host: Node, state: NodeState) -> None:
+        """It is parked a reading earlier, so that no slurmd can start a job just before the order."""
+        if dict(self._entry.addressed).get(host.number) != PARKED:
+            self._order(Step.PARK, host, PARKED)
+            return
+        text = f"{OUR_REASON}its machine did not join within {self._setting.join_within:.0f} s"
+        self._change(replace(self._entry, unjoined=True))
+        if state.allocated:
+            self._order(Step.EXPLAIN, host, text)
+        self._order(Step.FAIL_BOOTING, host, self._reason(host, text))
 
     def _slice_is_booting(self) -> bool:
         states = self._hosts.values()
@@ -178,7 +207,7 @@ class _Comparison:
             return
         why = "no machine could be had" if self._entry.report == "failed" else "a machine was lost"
         text = f"{OUR_REASON}{why}: {self._entry.text}"
-        reason = dict(self._entry.drains).get(host.number, text)
+        reason = self._reason(host, text)
         if state.allocated:
             self._order(Step.EXPLAIN, host, text)
         if state.booting:
@@ -234,6 +263,6 @@ class _Comparison:
         if ordered or state.told_to_power_down or self._held(host):
             return
         if self._setting.paused and (state.off or state.powering_down) and not state.drained:
-            self._order(Step.DRAIN, host, _PAUSED)
+            self._order(Step.DRAIN, host, self._setting.paused)
         elif state.paused and not self._setting.paused and not state.powering_down and not state.has_job:
             self._order(Step.UNDRAIN, host)

@@ -19,7 +19,7 @@ class Entry:
     from_reading: bool = False  # stamped up because Slurm showed it so, not by the hook
 
     # The cloud's feedback on this stamp.
-    report: Literal["", "up", "double", "failed", "lost", "gone"] = ""
+    report: Literal["", "queued", "up", "double", "failed", "lost", "gone"] = ""
     text: str = ""
     as_of: float = 0.0  # for failed and lost: when the cloud last said so
     machine: str = ""
@@ -27,6 +27,7 @@ class Entry:
 
     addressed: tuple[tuple[int, str], ...] = ()  # what each host's NodeAddr was set to, for this stamp
     given: str = ""  # the machine whose address Slurm got, since the last down
+    given_at: float = 0.0
     joined: bool = False
     unjoined: bool = False  # its machine ran, and Slurm gave up waiting for it
     stale: bool = False  # the cloud knows more than this entry
@@ -68,7 +69,9 @@ class Entry:
         entry = replace(self._restamped(stamp, self.floor), jobs=jobs, from_reading=from_reading)
         if not self.up:
             return entry
-        return replace(entry, jobs=jobs or self.jobs, given=self.given, joined=self.joined)
+        return replace(
+            entry, jobs=jobs or self.jobs, given=self.given, given_at=self.given_at, joined=self.joined
+        )
 
     def renewed(self, stamp: int) -> "Entry":
         """The same want and the same life, which the cloud has yet to answer."""
@@ -88,3 +91,5 @@ class Health:
     unjoined: tuple[int, ...] = ()  # stamps of the latest launches in a row whose machines never joined
     paused_until: float = 0.0
     last_failure: str = ""
+    cool_until: float = 0.0  # every offer was out
+    fits: int = 0  # see Feedback

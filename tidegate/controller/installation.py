@@ -187,6 +187,6 @@ def remove(host: Host, slurm_dir: Path) -> None:
         host.run("systemctl", "daemon-reload")
     _unexport(host)
     hooks = [slurm_files.hook_path(slurm_dir, hook) for hook in slurm_files.HOOKS]
-    for path in (*hooks, *(slurm_dir / name for name in slurm_files.INCLUDED_BY)):
+    for path in (*hooks, *(slurm_dir / name for name in slurm_files.FILES)):
         if path.exists() and own_files.is_ours(path):
             path.unlink()

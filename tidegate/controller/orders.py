@@ -57,6 +57,7 @@ class Orders:
     def _note_addresses(
         self, cluster: Cluster, orders: Mapping[Order, Node], judged: Mapping[Node, Entry]
     ) -> None:
+        now = self._clock.now()
         with self._ledger.open(cluster) as state:
             for order, lead in orders.items():
                 entry = state.entry(cluster, lead)
@@ -64,5 +65,6 @@ class Orders:
                     addressed = tuple(
                         sorted((dict(entry.addressed) | {order.host.number: order.text}).items())
                     )
-                    given = judged[lead].machine if order.step is Step.ADDRESS else entry.given
-                    state.entries[lead] = replace(entry, addressed=addressed, given=given)
+                    if order.step is Step.ADDRESS:
+                        entry = replace(entry, given=judged[lead].machine, given_at=now)
+                    state.entries[lead] = replace(entry, addressed=addressed)

@@ -15,7 +15,7 @@ from tidegate.controller.ledger import Ledger, State
 from tidegate.controller.memory import Memory
 from tidegate.controller.orders import Orders
 from tidegate.controller.slurm import Slurm, SlurmError
-from tidegate.controller.states import NodeState
+from tidegate.controller.states import PAUSE_REASON, NodeState
 
 _HOOK_GRACE = 3.0  # between the two readings that stand in for a resume hook
 _LOOKUPS_PER_PASS = 200
@@ -38,6 +38,8 @@ class Reconciler:
         with self._ledger.open(cluster) as state:
             before = dict(state.entries)
             state.known_since = state.known_since or self._clock.now()
+        if not before and not any(nodeset.size for nodeset in cluster.nodesets.values()):
+            return False
         try:
             reading = self._slurm.read()
         except SlurmError as error:
@@ -101,11 +103,15 @@ class Reconciler:
         if any(host not in reading for host in expected):
             return Verdict(entry)
         now, nodeset = self._clock.now(), cluster.nodeset_of(lead)
+        partitions = cluster.partitions_of(lead.nodeset)
+        queues = any(map(cluster.queue_seconds, partitions))
         setting = Setting(
             now,
             static=bool(nodeset and lead.number < nodeset.static_nodes),
-            exclusive=any(partition.exclusive for partition in cluster.partitions_of(lead.nodeset)),
-            paused=now < state.health.get(lead.nodeset, Health()).paused_until,
+            # A flex-start machine ends with its first job's time limit.
+            exclusive=any(each.exclusive for each in partitions) or bool(nodeset and nodeset.has_flex_start),
+            paused=_pause_reason(cluster, state, lead, now),
+            join_within=cluster.resume_timeout(lead.nodeset) if queues else math.inf,
             confirmed=self._confirmed.get(lead) == entry.stamp,
             fresh=entry.as_of >= (state.known_since or math.inf),
             seen_in_use=now - self._in_use_since.get(lead, now) >= _HOOK_GRACE,
@@ -144,8 +150,24 @@ def _is_notable(cluster: Cluster, state: State, node: Node, seen: NodeState, now
     nodeset = cluster.nodeset_of(node)
     if not nodeset:
         return False
-    paused = node.nodeset in state.health and now < state.health[node.nodeset].paused_until
-    return seen.flags != _PLAIN_OFF or node.number < nodeset.static_nodes or paused
+    return (
+        seen.flags != _PLAIN_OFF
+        or node.number < nodeset.static_nodes
+        or bool(_pause_reason(cluster, state, node, now))
+    )
+
+
+def _pause_reason(cluster: Cluster, state: State, node: Node, now: float) -> str:
+    health, nodeset = state.health.get(node.nodeset), cluster.nodeset_of(node)
+    if health and now < health.paused_until:
+        return f"{PAUSE_REASON} because its machines do not join Slurm; see `tidegate status`"
+    if not health or not nodeset or now >= health.cool_until:
+        return ""
+    # With no other nodeset to move to, jobs narrower than the one that failed keep their chance.
+    alone = all(set(each.nodesets) == {node.nodeset} for each in cluster.partitions_of(node.nodeset))
+    if alone and health.fits and node.number < nodeset.static_nodes + health.fits:
+        return ""
+    return f"{PAUSE_REASON} because no machine could be had: {health.last_failure[:300]}"
 
 
 def _forget_departed(cluster: Cluster, state: State, reading: Mapping[Node, NodeState]) -> None:

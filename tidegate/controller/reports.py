@@ -8,7 +8,7 @@ from tidegate.controller.entries import Health
 from tidegate.controller.ledger import State
 
 # Feedback can arrive in any order, so for one stamp it only moves up this list.
-_RANK = ["", "up", "double", "failed", "lost"]
+_RANK = ["", "queued", "up", "double", "failed", "lost"]
 
 
 def take(state: State, cluster: Cluster, feedback: Feedback, as_of: float) -> None:
@@ -37,4 +37,7 @@ def take(state: State, cluster: Cluster, feedback: Feedback, as_of: float) -> No
     if kind in ("failed", "lost"):
         state.entries[node] = replace(state.entries[node], as_of=max(as_of, entry.as_of))
     if kind == "failed":
-        state.health[node.nodeset] = replace(state.health.get(node.nodeset, Health()), last_failure=text)
+        health = replace(state.health.get(node.nodeset, Health()), last_failure=text)
+        if (feedback.until, -feedback.fits) > (health.cool_until, -health.fits):
+            health = replace(health, cool_until=feedback.until, fits=feedback.fits)
+        state.health[node.nodeset] = health

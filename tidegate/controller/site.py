@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 MARK = "# Written by Tidegate from cluster.yaml. Changes made here will be lost."
+SUBMIT_SCRIPT = "job_submit.lua"
+_PLUGIN_FOLDERS = "/usr/lib*/slurm:/usr/lib/*/slurm-wlm:/usr/local/lib*/slurm"
 _PAIR = re.compile(r'(\w+)\s*=\s*("[^"]*"|\S*)')
 _MAX_BYTES = 16 * 1024 * 1024
 _MAX_DEPTH = 10
@@ -28,6 +30,8 @@ class Site:
     hostlists: list[str] = field(default_factory=list)
     includes_cloud_conf: bool = False
     distant_includes: list[str] = field(default_factory=list)
+    has_lua: bool = False
+    has_submit_script: bool = False  # of its own
 
 
 def read(slurm_conf: Path) -> Site:
@@ -42,6 +46,10 @@ def read(slurm_conf: Path) -> Site:
         elif first not in _DEFINITIONS:
             site.settings.update(pairs)
             site.after_cloud_conf.update(dict(pairs) if site.includes_cloud_conf else ())
+    folders = site.settings.get("plugindir", _PLUGIN_FOLDERS).split(":")
+    site.has_lua = any(glob.glob(f"{folder}/job_submit_lua.so") for folder in folders)  # noqa: PTH207
+    script = slurm_conf.with_name(SUBMIT_SCRIPT)
+    site.has_submit_script = script.exists() and not script.read_bytes().startswith(MARK.encode())
     return site
 
 

@@ -18,6 +18,7 @@ _TIMEOUT = 60.0
 _HOSTS_PER_COMMAND = 2_000  # keeps each argument under Linux's 128 KiB
 _END = "|#\n"  # shows that a row is whole; a reason can hold newlines
 _ROW = re.compile(r"([a-z_+/]*)\|([^|\s]*)\|(.*)", re.DOTALL)
+_JOB = re.compile(r"^(?:(?:(\d+)-)?(?:(\d+):)?(\d+):\d+|\S+) (\S+)\n", re.MULTILINE)  # time limit and nodes
 
 Run = Callable[[Sequence[str]], str]
 
@@ -129,6 +130,20 @@ class Slurm:
             raise SlurmError(f"scontrol's answer about {name} is cut short or garbled")
         state = _state(flags[1], reason[1] if reason else "")
         return state if "cloud" in state.flags else None
+
+    def starting_jobs(self) -> list[tuple[int, list[Node]]]:
+        """The time limit in minutes, or 0 for none, and our nodes, of each job that waits for nodes to boot."""
+        output = self._run(["squeue", "--all", "--noheader", "--states=CONFIGURING", "--format=%l %N"])
+        try:
+            return [
+                (
+                    (int(days or 0) * 24 + int(hours or 0)) * 60 + int(minutes or 0),
+                    nodes.expand(self._cluster, hosts),
+                )
+                for days, hours, minutes, hosts in _JOB.findall(output)
+            ]
+        except HostlistError as error:
+            raise SlurmError(f"squeue's answer is garbled: {error}") from None
 
     def take(self, step: Step, texts: Mapping[Node, str]) -> None:
         """Each host has its address, or the same reason as the rest. Raises SlurmError."""

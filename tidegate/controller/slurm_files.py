@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shared import nodes
-from shared.config import shapes
-from shared.config.model import Cluster, Nodeset, Partition
+from shared.config.model import Cluster
 from shared.config.shapes import Shape
-from shared.nodes import Node
-from tidegate.controller import own_files
-from tidegate.controller.site import MARK, Site, SiteError
+from shared.hostlist import count as count_hosts
+from tidegate.controller import own_files, slices, slurm_lines
+from tidegate.controller.site import MARK, SUBMIT_SCRIPT, Site, SiteError
+from tidegate.controller.slurm_lines import hostlist, pairs
 
 HOOKS = {"resume": "ResumeProgram", "suspend": "SuspendProgram", "resume_fail": "ResumeFailProgram"}
 INCLUDED_BY = {
@@ -20,6 +20,9 @@ INCLUDED_BY = {
     "cloud_gres.conf": "gres.conf",
     "cloud_topology.conf": "topology.conf",
 }
+_LOADED_SCRIPT = "cloud_job_submit.lua"
+FILES = (*INCLUDED_BY, SUBMIT_SCRIPT, _LOADED_SCRIPT)
+_EXTERNAL_NODES = 1_000  # unless the nodeset says
 _NEVER = ("", "-1", "none", "infinite", "unlimited")
 
 
@@ -35,7 +38,7 @@ class Rendered:
         hooks = {hook_path(folder, hook): hook_script(hook, state_dir, config, env) for hook in HOOKS}
         emptied = {
             folder / name: f"{MARK}\n"
-            for name in INCLUDED_BY
+            for name in FILES
             if (folder / name).exists() and own_files.is_ours(folder / name)
         }
         return hooks | emptied | {folder / name: text for name, text in self.files.items()}
@@ -55,65 +58,65 @@ def hook_script(hook: str, state_dir: Path, config: str, env: Mapping[str, str])
 
 
 def render(
-    cluster: Cluster, shape_of: Mapping[str, Shape], site: Site, hook_dir: Path, replace_hooks: bool = False
+    cluster: Cluster,
+    shape_of: Mapping[str, Shape],
+    site: Site,
+    hook_dir: Path,
+    replace_hooks: bool = False,
+    beside_slurm_conf: bool = True,
 ) -> Rendered:
     """`shape_of` has each nodeset's shape. Raises SiteError if the site's config cannot be joined as it is."""
     nodesets = {name: nodeset for name, nodeset in cluster.nodesets.items() if nodeset.size}
-    gpus = {
-        name: n
-        for name, each in nodesets.items()
-        if (n := each.gpu.count if each.gpu else shape_of[name].gpus)
-    }
-    settings = _settings(cluster, site, hook_dir, bool(gpus))
+    gpus = {name: count for name, each in nodesets.items() if (count := each.gpus(shape_of[name]))}
+    # slurmctld does not start without its script, or without the plugin.
+    script = slices.script(cluster)
+    own_script = bool(script) and beside_slurm_conf and site.has_lua and not site.has_submit_script
+    settings = _settings(cluster, site, hook_dir, bool(gpus), own_script)
     _check_site(cluster, site, settings, replace_hooks)
-    lines = [_pairs({key: value}) for key, value in settings.items()]
-    lines += [
-        "",
-        *(
-            _node_line(cluster, name, each, shape_of[name], gpus.get(name, 0))
-            for name, each in nodesets.items()
-        ),
-    ]
-    lines += [
-        "",
-        *(_partition_line(cluster, name, partition) for name, partition in cluster.partitions.items()),
-    ]
-    files = {"cloud.conf": lines}
-    if gpus:
-        files["cloud_gres.conf"] = [_gres_line(cluster, name, count) for name, count in gpus.items()]
-    if topology := list(_topology(cluster, site)):
-        files["cloud_topology.conf"] = topology
-    return Rendered(
-        {name: "\n".join([MARK, *text, ""]) for name, text in files.items()}, list(_notes(cluster, site))
-    )
+    files = {
+        "cloud.conf": [
+            *(pairs({key: value}) for key, value in settings.items()),
+            "",
+            *(line for name in nodesets for line in slurm_lines.node_lines(cluster, name, shape_of[name])),
+            *slurm_lines.external_lines(cluster),
+            "",
+            *(slurm_lines.partition_line(cluster, name, each) for name, each in cluster.partitions.items()),
+        ],
+        "cloud_gres.conf": [slurm_lines.gres_line(cluster, name, count) for name, count in gpus.items()],
+        "cloud_topology.conf": list(_topology(cluster, site)),
+    }
+    texts = {name: "\n".join([MARK, *lines, ""]) for name, lines in files.items() if lines}
+    notes = list(_notes(cluster, site))
+    if script:
+        texts[SUBMIT_SCRIPT if own_script else _LOADED_SCRIPT] = script
+    if script and not own_script:
+        notes.append(
+            "a job can get hosts of two TPU slices until slurmctld has JobSubmitPlugins=lua, with a "
+            f'{SUBMIT_SCRIPT} that ends in dofile("{hook_dir / _LOADED_SCRIPT}")'
+        )
+    return Rendered(texts, notes)
 
 
-def _hostlist(cluster: Cluster, name: str, count: int | None = None) -> str:
-    size = cluster.nodesets[name].size if count is None else count
-    return nodes.fold(cluster.name, (Node(name, number) for number in range(size)))
-
-
-def _pairs(values: Mapping[str, object]) -> str:
-    texts = {key: str(value).replace("#", r"\#") for key, value in values.items()}
-    return " ".join(
-        f'{key}="{text}"' if " " in text or not text else f"{key}={text}" for key, text in texts.items()
-    )
-
-
-def _with_options(ours: Mapping[str, object], options: Mapping[str, str]) -> str:
-    given = {key.lower() for key in options}
-    return _pairs({key: value for key, value in ours.items() if key.lower() not in given} | dict(options))
-
-
-def _settings(cluster: Cluster, site: Site, hook_dir: Path, has_gpus: bool) -> dict[str, str]:
+def _settings(
+    cluster: Cluster, site: Site, hook_dir: Path, has_gpus: bool, own_script: bool
+) -> dict[str, str]:
     settings = {key: str(hook_path(hook_dir, hook)) for hook, key in HOOKS.items()}
     # By default Slurm resumes only 300 nodes a minute, and suspends 60.
     settings |= {key: "0" for key in ("ResumeRate", "SuspendRate") if key.lower() not in site.settings}
-    static = [_hostlist(cluster, name, each.static_nodes) for name, each in cluster.nodesets.items()]
+    static = [hostlist(cluster, name, each.static_nodes) for name, each in cluster.nodesets.items()]
+    external = sum(
+        n.dynamic_nodes or _EXTERNAL_NODES for n in cluster.nodesets.values() if n.kind == "external"
+    )
+    if external:
+        defined = sum(map(count_hosts, site.hostlists)) + sum(each.size for each in cluster.nodesets.values())
+        most = site.settings.get("maxnodecount", "")
+        settings["MaxNodeCount"] = str(max(int(most) if most.isdecimal() else 0, defined) + external)
     additions = {
         "SlurmctldParameters": "enable_configless",
         "PrivateData": "cloud",  # without it, 22.05 hides powered-down nodes; later versions ignore it
         "GresTypes": "gpu" if has_gpus else "",
+        "JobSubmitPlugins": "lua" if own_script else "",
+        "SuspendExcParts": slurm_lines.external_partition(cluster) if external else "",
         # Last, since a site's `nodes:count` covers all that comes before it.
         "SuspendExcNodes": ",".join(filter(None, static)),
     }
@@ -132,7 +135,7 @@ def _check_site(cluster: Cluster, site: Site, settings: Mapping[str, str], repla
         if (theirs := site.settings.get(key.lower(), "")) and theirs != settings[key]
     }
     if others and not replace_hooks:
-        problems.append(f"it already has {_pairs(others)}; pass --replace-hooks if Tidegate is to take over")
+        problems.append(f"it already has {pairs(others)}; pass --replace-hooks if Tidegate is to take over")
     timers = [each.get("suspendtime", "").lower() for each in (site.settings, *site.partitions)]
     if not others and any(timer not in _NEVER for timer in timers):
         problems.append(
@@ -146,6 +149,9 @@ def _check_site(cluster: Cluster, site: Site, settings: Mapping[str, str], repla
     taken = [n for each in site.hostlists for n in nodes.expand(cluster.name, each) if cluster.nodeset_of(n)]
     if taken:
         problems.append(f"it already has the nodes {nodes.fold(cluster.name, taken)}")
+    external = any(each.kind == "external" for each in cluster.nodesets.values())
+    if external and not site.settings.get("selecttype", "cons_tres").endswith("cons_tres"):
+        problems.append("nodes can register themselves only with SelectType=select/cons_tres")
     if problems:
         raise SiteError("\n".join(f"slurm.conf: {problem}" for problem in problems))
 
@@ -161,6 +167,9 @@ def _notes(cluster: Cluster, site: Site) -> Iterator[str]:
             f"before 23.11, nodes pass Slurm's messages on by name once more than {width} are up; "
             f"set TreeWidth={size}, or make the nodes' names resolve on every node"
         )
+    for name, each in cluster.partitions.items():
+        if not slices.sizes(cluster, each) and any(cluster.nodesets[n].hosts > 1 for n in each.nodesets):
+            yield f"the partition {name} mixes TPU slices with other nodes, so a job can get part of a slice"
     for name in site.distant_includes:
         yield f"cloud nodes will not get {name}: put it beside slurm.conf, and include it by its name alone"
     theirs = [each["partitionname"] for each in site.partitions if each.get("default", "").lower() == "yes"]
@@ -172,69 +181,13 @@ def _notes(cluster: Cluster, site: Site) -> Iterator[str]:
             yield f"the partition {partition['partitionname']} has Nodes=ALL, so its jobs can start cloud nodes"
 
 
-def _node_line(cluster: Cluster, name: str, nodeset: Nodeset, shape: Shape, gpus: int) -> str:
-    threads = shapes.threads_per_core(nodeset.machine_type or "", shape.cpus)
-    ours: dict[str, object] = {"NodeName": _hostlist(cluster, name), "State": "CLOUD"}
-    layout = {"cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
-    given = {key.lower(): value for key, value in nodeset.slurm_options.items() if key.lower() in layout}
-    if not given:
-        # In full, so that nothing comes from a site's NodeName=DEFAULT line.
-        ours |= {
-            "CPUs": shape.cpus,
-            "Sockets": 1,
-            "CoresPerSocket": shape.cpus // threads,
-            "ThreadsPerCore": threads,
-        }
-    elif "procs" not in given:
-        ours["CPUs"] = shape.cpus
-    # Firmware and the kernel keep some memory, and Slurm drains a node that has less than it was told.
-    ours["RealMemory"] = max(int(shape.memory_mb * 0.97) - 384, 1)
-    if gpus:
-        ours["Gres"] = f"gpu:{nodeset.gpu.type}:{gpus}" if nodeset.gpu else f"gpu:{gpus}"
-    options = dict(nodeset.slurm_options)
-    for key, value in options.items():
-        if (
-            key.lower() == "gres"
-            and gpus
-            and "gpu" not in [each.partition(":")[0] for each in value.split(",")]
-        ):
-            options[key] = f"{ours['Gres']},{value}"
-    return _with_options(ours, options)
-
-
-def _partition_line(cluster: Cluster, name: str, partition: Partition) -> str:
-    hostlists = [_hostlist(cluster, nodeset) for nodeset in dict.fromkeys(partition.nodesets)]
-    ours: dict[str, object] = {
-        "PartitionName": name,
-        "Nodes": ",".join(filter(None, hostlists)),
-        "Default": "YES" if partition.default else "NO",
-        # Set here and not for the whole cluster, so that the site's own nodes never power down.
-        "SuspendTime": partition.suspend_time,
-        "SuspendTimeout": partition.suspend_timeout,
-        "ResumeTimeout": partition.resume_timeout,
-    }
-    if partition.exclusive:
-        ours["OverSubscribe"] = "EXCLUSIVE"
-    return _with_options(ours, partition.slurm_options)
-
-
-def _gres_line(cluster: Cluster, name: str, count: int) -> str:
-    gpu = cluster.nodesets[name].gpu
-    files = "/dev/nvidia0" if count == 1 else f"/dev/nvidia[0-{count - 1}]"
-    return _pairs(
-        {"NodeName": _hostlist(cluster, name), "Name": "gpu"}
-        | ({"Type": gpu.type} if gpu else {})
-        | {"File": files}
-    )
-
-
 def _topology(cluster: Cluster, site: Site) -> Iterator[str]:
     """Where a site uses a topology, Slurm puts no job across nodes that are not in it."""
     plugin = site.settings.get("topologyplugin", "").lower().removeprefix("topology/")
-    groups = {f"tidegate-{cluster.name}-{name}": _hostlist(cluster, name) for name in cluster.nodesets}
-    groups = {group: hostlist for group, hostlist in groups.items() if hostlist}
+    groups = {f"tidegate-{cluster.name}-{name}": hostlist(cluster, name) for name in cluster.nodesets}
+    groups = {group: hosts for group, hosts in groups.items() if hosts}
     if plugin in ("tree", "block"):
         key = "SwitchName" if plugin == "tree" else "BlockName"
-        yield from (_pairs({key: group, "Nodes": hostlist}) for group, hostlist in groups.items())
+        yield from (pairs({key: group, "Nodes": hosts}) for group, hosts in groups.items())
     if plugin == "tree" and groups:
-        yield _pairs({"SwitchName": f"tidegate-{cluster.name}", "Switches": ",".join(groups)})
+        yield pairs({"SwitchName": f"tidegate-{cluster.name}", "Switches": ",".join(groups)})

@@ -8,7 +8,7 @@ from shared.config.model import Cluster
 from tidegate.controller.entries import Entry, Health
 from tidegate.controller.ledger import Ledger
 
-NodeWord = Literal["launching", "up", "failed", "deleting"]
+NodeWord = Literal["launching", "queued", "up", "failed", "deleting"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class NodesetStatus:
     up: int
     paused_until: float | None
     last_failure: str | None
+    cool_down_until: float | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def _word(entry: Entry) -> NodeWord | None:
         return "deleting" if entry.stamp and entry.report != "gone" else None
     if entry.report in ("failed", "lost"):
         return "failed"
+    if entry.report == "queued":
+        return "queued"
     return "up" if entry.report else "launching"
 
 
@@ -64,5 +67,8 @@ def read(cluster: Cluster, state_dir: Path, now: float) -> Status:
         up = sum(node.nodeset == name and node.state == "up" for node in nodes)
         paused_until = health.paused_until if now < health.paused_until else None
         sizes = nodeset.static_nodes, nodeset.dynamic_nodes
-        nodesets.append(NodesetStatus(name, *sizes, up, paused_until, health.last_failure or None))
+        cool_until = health.cool_until if now < health.cool_until else None
+        nodesets.append(
+            NodesetStatus(name, *sizes, up, paused_until, health.last_failure or None, cool_until)
+        )
     return Status(nodes, nodesets)

@@ -5,7 +5,8 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from shared.config import images
-from shared.config.model import Cluster, Nodeset
+from shared.config.model import Cluster
+from shared.config.nodesets import Nodeset
 from tidegate.deploy import variables
 from tidegate.deploy.gcloud import DeployError, Gcloud
 
@@ -21,11 +22,11 @@ def check(cluster: Cluster, gcloud: Gcloud) -> None:
 def notes(cluster: Cluster) -> Iterator[str]:
     if not cluster.alerts.emails and not cluster.alerts.channels:
         yield "alerts.emails is not set, so alerts show only in the Cloud console"
-    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.nodesets.values()}
+    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.managed.values()}
     for path in sorted(paths):
         if path.split("/")[1] != cluster.project:
             yield f"{path} is shared: its owner must add the firewall rules and the grant in docs/deploying.md"
-    for name, nodeset in cluster.nodesets.items():
+    for name, nodeset in cluster.managed.items():
         if nodeset.kind == "tpu" and not nodeset.container_image:
             yield f"nodesets.{name}: if its runtime's Ubuntu has too old a Slurm, give it a container_image"
 
@@ -40,7 +41,7 @@ def _in_the_file(cluster: Cluster) -> Iterator[str]:
         yield "network.trusted_ranges: the firewall needs the controller's range, since its address is a name"
     if not network.node_ranges and not controller.key_mount:
         yield "network.node_ranges: give the subnetworks' ranges, to which the controller exports the Slurm key"
-    for name, nodeset in cluster.nodesets.items():
+    for name, nodeset in cluster.managed.items():
         if not nodeset.subnetwork and "subnetwork" not in network.model_fields_set:
             yield "network.subnetwork: name one from which the controller can be reached"
         if nodeset.size:
@@ -69,7 +70,7 @@ def _image(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[str]:
 
 def _in_the_project(cluster: Cluster, gcloud: Gcloud) -> Iterator[str]:
     users: dict[str, list[Nodeset]] = {}
-    for nodeset in cluster.nodesets.values():
+    for nodeset in cluster.managed.values():
         users.setdefault(cluster.subnetwork_of(nodeset), []).append(nodeset)
     for path, nodesets in users.items():
         try:

@@ -36,12 +36,12 @@ def objects(cluster: Cluster) -> dict[str, str]:
 
 def own_node_accounts(cluster: Cluster) -> set[str]:
     usual = names.account(cluster.project, cluster.name, "node")
-    return {cluster.account_of(nodeset) for nodeset in cluster.nodesets.values()} - {usual}
+    return {cluster.account_of(nodeset) for nodeset in cluster.managed.values()} - {usual}
 
 
 def ruled_subnetworks(cluster: Cluster) -> list[str]:
     """A shared VPC's firewall belongs to its host project."""
-    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.nodesets.values()}
+    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.managed.values()}
     return sorted(p for p in paths if cluster.network.firewall and p.split("/")[1] == cluster.project)
 
 

@@ -1,10 +1,15 @@
-"""The rules of a `bulkInsert` request."""
+"""The rules for a `bulkInsert` request, and for an instance's properties."""
 
 import re
 
 from tidegate.local.scenario import Json, invalid
 
 NAME = re.compile(r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise invalid(f"Invalid value for field 'resource.name': '{name}'.")
 
 
 def check_labels(labels: Json) -> None:
@@ -18,13 +23,20 @@ def check_labels(labels: Json) -> None:
 
 def check(body: Json) -> None:
     names, properties = body.get("perInstanceProperties", {}), body.get("instanceProperties", {})
-    count, scheduling = int(body.get("count", 0)), properties.get("scheduling", {})
+    count = int(body.get("count", 0))
     if not 1 <= count <= 5_000 or count != len(names) or not 0 <= int(body.get("minCount", count)) <= count:
         raise invalid(
             "count must be from 1 to 5000, equal the number of names, and be no less than minCount."
         )
-    if bad := [name for name in names if not NAME.fullmatch(name)]:
-        raise invalid(f"Invalid value for field 'resource.name': '{bad[0]}'.")
+    for name in names:
+        check_name(name)
+    if provisioning(properties) == "flex_start":
+        raise invalid("Flex-start VMs cannot be created in bulk.")
+    check_properties(properties)
+
+
+def check_properties(properties: Json) -> None:
+    scheduling = properties.get("scheduling", {})
     if not NAME.fullmatch(properties.get("machineType", "")):
         raise invalid("Invalid value for field 'machineType': it must be a bare name.")
     if not properties.get("disks") or not properties.get("networkInterfaces"):

@@ -6,11 +6,14 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
+from tidegate.local.catalog import Reservation
 from tidegate.local.cloud import Cloud
-from tidegate.local.compute import Loss
+from tidegate.local.compute import Compute
 from tidegate.local.delivery import Change, Delivery
+from tidegate.local.instances import Loss
 from tidegate.local.pubsub import post
 from tidegate.local.scenario import ApiError, Capacity, Failure, Json, Machine, Settings, Strict, not_found
+from tidegate.local.tpu import Tpu
 from tidegate.local.web import Request, Response, json_response
 
 _ROW = ("name", "id", "kind", "zone", "machine_type", "provisioning", "status", "labels", "addresses")
@@ -30,6 +33,28 @@ class _Lose(Strict):
     audit: bool = True
 
 
+class _Template(Strict):
+    name: str
+    properties: Json
+
+
+def resources(compute: Compute, tpu: Tpu) -> list[Json]:
+    """All that is neither a machine nor a disk."""
+    groups, catalog = compute.groups.by_path, compute.catalog
+    rows = [
+        *(("placement", path, each["status"]) for path, each in catalog.policies.items()),
+        *(("template", path, None) for path in catalog.templates),
+        *(("group", path, None) for path in groups),
+        *(
+            ("resize_request", path, r["state"])
+            for path, each in groups.items()
+            for r in each.requests.values()
+        ),
+        *(("queued_resource", path, tpu.queued.state(each)) for path, each in tpu.queued.by_path.items()),
+    ]
+    return [{"kind": kind, "name": path.rpartition("/")[2], "state": state} for kind, path, state in rows]
+
+
 def _row(machine: Machine) -> Json:
     return {key: getattr(machine, key) for key in _ROW}
 
@@ -43,6 +68,11 @@ class Control:
             "GET /machines": lambda _: [_row(machine) for machine in scenario.machines.values()],
             "GET /disks": lambda _: list(cloud.compute.disks.values()),
             "GET /calls": lambda _: list(scenario.calls),
+            "GET /resources": lambda _: resources(cloud.compute, cloud.tpu),
+            "POST /reservations": lambda body: cloud.compute.catalog.reserve(
+                Reservation.model_validate({"project": project} | body)
+            ),
+            "POST /templates": self._add_template,
             "POST /machines": self._plant,
             "POST /settings": self._set,
             "POST /capacity": lambda body: scenario.limit(Capacity.model_validate(body)),
@@ -83,6 +113,15 @@ class Control:
         return _row(
             self._cloud.compute.plant(self._project, plant.zone, plant.name, plant.labels, plant.nics)
         )
+
+    def _add_template(self, body: Json) -> None:
+        template = _Template.model_validate(body)
+        path = (
+            template.name
+            if "/" in template.name
+            else f"projects/{self._project}/global/instanceTemplates/{template.name}"
+        )
+        self._cloud.compute.catalog.add_template(path, {"properties": template.properties})
 
     def _set(self, body: Json) -> Json:
         self._scenario.settings = Settings.model_validate(self._scenario.settings.model_dump() | body)

@@ -7,6 +7,22 @@ from tidegate.local.scenario import ApiError, Json
 
 Need = tuple[str, str]  # a permission, and the resource that it is needed on
 Grants = Collection[Need] | None  # None may do anything
+# Methods whose permissions have other names than theirs.
+_ALIASES = {
+    "regionInstanceTemplates.get": ["instanceTemplates.get"],
+    "instanceGroupManagers.insert": [
+        "instanceGroupManagers.create",
+        "instanceGroups.create",
+        "instanceTemplates.useReadOnly",
+    ],
+    "instanceGroupManagers.delete": ["instanceGroupManagers.delete", "instanceGroups.delete"],
+    "instanceGroupManagers.deleteInstances": ["instanceGroupManagers.update"],
+    "instanceGroupManagerResizeRequests.insert": ["instanceGroupManagers.update"],
+    "instanceGroupManagerResizeRequests.cancel": ["instanceGroupManagers.update"],
+    "instanceGroupManagerResizeRequests.get": ["instanceGroupManagers.get"],
+    "nodes.patch": ["nodes.update"],
+    **{f"queuedResources.{verb}": [f"nodes.{verb}"] for verb in ("create", "delete", "get", "list")},
+}
 
 
 def check(grants: Grants, needs: Iterable[Need]) -> None:
@@ -19,14 +35,17 @@ def check(grants: Grants, needs: Iterable[Need]) -> None:
 
 def of_rest(service: str, method: str, params: Json, body: Json | None) -> Iterator[Need]:
     project = f"projects/{params.get('project') or (params.get('name') or params['parent']).split('/')[1]}"
-    body, accounts = body or {}, []
-    if method == "instances.bulkInsert":
-        properties = body.get("instanceProperties", {})
-        permissions = [f"compute.{each}" for each in _to_create(properties)]
-        accounts = properties.get("serviceAccounts", [])
-    else:
-        permissions = [f"{service}.{method.replace('aggregatedList', 'list')}"]
-        accounts = [body["serviceAccount"]] if "serviceAccount" in body else []
+    body, method = body or {}, method.rpartition("/")[2].replace("aggregatedList", "list")
+    properties = body.get("instanceProperties") or body.get("properties") or {}
+    own = (
+        () if method.endswith("bulkInsert") else _ALIASES.get(method, [method.replace(".insert", ".create")])
+    )
+    permissions = [f"{service}.{each}" for each in (*own, *(_to_create(properties) if properties else ()))]
+    nodes = [body, *(spec["node"] for spec in body.get("tpu", {}).get("nodeSpec", ()))]
+    accounts = [
+        *properties.get("serviceAccounts", ()),
+        *(n["serviceAccount"] for n in nodes if "serviceAccount" in n),
+    ]
     yield from ((permission, project) for permission in permissions)
     for account in accounts:
         yield "iam.serviceAccounts.actAs", f"{project}/serviceAccounts/{account.get('email')}"
@@ -43,9 +62,13 @@ def _to_create(properties: Json) -> Iterator[str]:
     yield from (f"instances.set{word}" for key, word in setters.items() if properties.get(key))
     for disk in properties.get("disks", ()):
         new = disk.get("initializeParams", {})
-        yield "disks.create" if new else "disks.use"
+        yield (
+            "disks.create" if new else "disks.useReadOnly" if disk.get("mode") == "READ_ONLY" else "disks.use"
+        )
         uses = {"labels": "disks.setLabels", "sourceImage": "images.useReadOnly"}
         yield from (permission for key, permission in uses.items() if new.get(key))
+    if properties.get("resourcePolicies"):
+        yield "resourcePolicies.use"
     for nic in properties.get("networkInterfaces", ()):
         yield "subnetworks.use"
         if nic.get("accessConfigs"):

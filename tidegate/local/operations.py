@@ -1,8 +1,8 @@
-"""Compute Engine's zonal operations, and its list filters."""
+"""Compute Engine's operations, and its lists."""
 
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tidegate.local.scenario import Json, Scenario, invalid, not_found
 
@@ -20,6 +20,30 @@ def matcher(expression: str) -> Callable[[Json], bool]:
     return lambda resource: (resource.get(first, {}).get(rest) if rest else resource.get(first)) == match[2]
 
 
+def aggregated(scenario: Scenario, params: Json, kind: str, resources: Iterable[Json]) -> Json:
+    size, away = int(params.get("maxResults", 0)), scenario.settings.unreachable_zones
+    if size > 500:
+        raise invalid("Invalid value for field 'maxResults': it must be at most 500.")
+    own, matches = f"{BASE}/projects/{params['project']}/", matcher(params.get("filter", ""))
+    found = [
+        each
+        for each in resources
+        if each["selfLink"].startswith(own)
+        and each.get("zone", "").rpartition("/")[2] not in away
+        and matches(each)
+    ]
+    page, more = scenario.page(found, lambda each: each["selfLink"], params.get("pageToken", ""), size)
+    away = [] if kind == "instanceTemplates" else away  # no zone holds those
+    items: Json = {}
+    for each in page:
+        items.setdefault(each["selfLink"].removeprefix(own).rsplit("/", 2)[0], {kind: []})[kind].append(each)
+    return {"items": items, **more, **({"unreachables": [f"zones/{zone}" for zone in away]} if away else {})}
+
+
+def _scope(params: Json) -> str:
+    return next((f"{key}s/{params[key]}" for key in ("zone", "region") if key in params), "global")
+
+
 class Operations:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -35,29 +59,34 @@ class Operations:
                 raise ValueError
         except ValueError:
             raise invalid("Invalid value for field 'requestId': it must be a UUID other than zero.") from None
-        when, operation = self._by_request.get((params["zone"], params["requestId"]), (0.0, None))
+        when, operation = self._by_request.get((_scope(params), params["requestId"]), (0.0, None))
         return (
             operation if self._scenario.now() < when + self._scenario.settings.request_id_lifetime_s else None
         )
 
     def begin(self, params: Json, kind: str, target: str) -> Json:
         id_ = self._scenario.new_id()
-        zone = f"{BASE}/projects/{params['project']}/zones/{params['zone']}"
-        operation = {
+        scope = f"{BASE}/projects/{params['project']}/{_scope(params)}"
+        operation: Json = {
             "kind": "compute#operation",
             "id": id_,
             "name": f"operation-{id_}",
-            "zone": zone,
+            **{key: scope for key in ("zone", "region") if key in params},
             "operationType": kind,
             "targetLink": f"{BASE}/{target}",
             "status": "RUNNING",
             "insertTime": self._scenario.timestamp(),
-            "selfLink": f"{zone}/operations/operation-{id_}",
+            "selfLink": f"{scope}/operations/operation-{id_}",
         }
-        self._by_name[params["zone"], operation["name"]] = operation
+        self._by_name[_scope(params), operation["name"]] = operation
         if "requestId" in params:
             operation["clientOperationId"] = params["requestId"]
-            self._by_request[params["zone"], params["requestId"]] = self._scenario.now(), operation
+            self._by_request[_scope(params), params["requestId"]] = self._scenario.now(), operation
+        return operation
+
+    def at_once(self, params: Json, kind: str, target: str) -> Json:
+        operation = self.begin(params, kind, target)
+        self.end(operation)
         return operation
 
     def end(self, operation: Json, status: int = 0, errors: Sequence[tuple[str, str]] = ()) -> None:
@@ -70,17 +99,15 @@ class Operations:
         """As Google does after some hours."""
         self._by_name = {key: each for key, each in self._by_name.items() if each["status"] != "DONE"}
 
-    def get(self, params: Json) -> Json:
-        if operation := self._by_name.get((params["zone"], params["operation"])):
+    def get(self, params: Json, _: Json) -> Json:
+        if operation := self._by_name.get((_scope(params), params["operation"])):
             return operation
-        raise not_found(
-            f"projects/{params['project']}/zones/{params['zone']}/operations/{params['operation']}"
-        )
+        raise not_found(f"projects/{params['project']}/{_scope(params)}/operations/{params['operation']}")
 
-    def list(self, params: Json) -> Json:
+    def list(self, params: Json, _: Json) -> Json:
         matches = matcher(params.get("filter", ""))
         found = [
-            each for (zone, _), each in self._by_name.items() if zone == params["zone"] and matches(each)
+            each for (scope, _), each in self._by_name.items() if scope == _scope(params) and matches(each)
         ]
         size = int(params.get("maxResults", 0))
         page, more = self._scenario.page(found, lambda each: each["id"], params.get("pageToken", ""), size)

@@ -4,8 +4,7 @@ import json
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tidegate.local import iam
 from tidegate.local.compute import Compute
@@ -15,31 +14,77 @@ from tidegate.local.web import Request, Response, json_response
 
 _PROJECT = r"/compute/v1/projects/(?P<project>[^/]+)"
 _ZONE = rf"{_PROJECT}/zones/(?P<zone>[^/]+)"
+_REGION = rf"{_PROJECT}/regions/(?P<region>[^/]+)"
+_GROUP = rf"{_ZONE}/instanceGroupManagers/(?P<instanceGroupManager>[^/]+)"
+_TEMPLATE = r"instanceTemplates/(?P<instanceTemplate>[^/]+)"
+_POLICY = rf"{_REGION}/resourcePolicies/(?P<resourcePolicy>[^/]+)"
 _LOCATION = r"projects/[^/]+/locations/[^/]+"
+_NODE = rf"/v2/(?P<name>{_LOCATION}/nodes/[^/:]+)"
+_QUEUED = rf"/v2/(?P<name>{_LOCATION}/queuedResources/[^/]+)"
+_LISTED = ("instances", "disks", "resourcePolicies", "instanceGroupManagers", "instanceTemplates")
+_COMPUTE = {
+    **{f"{kind}.aggregatedList": rf"GET {_PROJECT}/aggregated/{kind}" for kind in _LISTED},
+    "instances.bulkInsert": rf"POST {_ZONE}/instances/bulkInsert",
+    "regionInstances.bulkInsert": rf"POST {_REGION}/instances/bulkInsert",
+    "instances.get": rf"GET {_ZONE}/instances/(?P<instance>[^/]+)",
+    "instances.delete": rf"DELETE {_ZONE}/instances/(?P<instance>[^/]+)",
+    "instances.getSerialPortOutput": rf"GET {_ZONE}/instances/(?P<instance>[^/]+)/serialPort",
+    "disks.delete": rf"DELETE {_ZONE}/disks/(?P<disk>[^/]+)",
+    "zoneOperations.get": rf"GET {_ZONE}/operations/(?P<operation>[^/]+)",
+    "zoneOperations.list": rf"GET {_ZONE}/operations",
+    "regionOperations.get": rf"GET {_REGION}/operations/(?P<operation>[^/]+)",
+    "regionOperations.list": rf"GET {_REGION}/operations",
+    "machineTypes.get": rf"GET {_ZONE}/machineTypes/(?P<machineType>[^/]+)",
+    "reservations.get": rf"GET {_ZONE}/reservations/(?P<reservation>[^/]+)",
+    "instanceTemplates.insert": rf"POST {_PROJECT}/global/instanceTemplates",
+    "instanceTemplates.get": rf"GET {_PROJECT}/global/{_TEMPLATE}",
+    "instanceTemplates.delete": rf"DELETE {_PROJECT}/global/{_TEMPLATE}",
+    "regionInstanceTemplates.get": rf"GET {_REGION}/{_TEMPLATE}",
+    "resourcePolicies.insert": rf"POST {_REGION}/resourcePolicies",
+    "beta/resourcePolicies.insert": rf"POST {_REGION.replace('/v1/', '/beta/')}/resourcePolicies",
+    "resourcePolicies.get": rf"GET {_POLICY}",
+    "resourcePolicies.delete": rf"DELETE {_POLICY}",
+    "instanceGroupManagers.insert": rf"POST {_ZONE}/instanceGroupManagers",
+    "instanceGroupManagers.get": rf"GET {_GROUP}",
+    "instanceGroupManagers.delete": rf"DELETE {_GROUP}",
+    "instanceGroupManagers.deleteInstances": rf"POST {_GROUP}/deleteInstances",
+    "instanceGroupManagerResizeRequests.insert": rf"POST {_GROUP}/resizeRequests",
+    "instanceGroupManagerResizeRequests.get": rf"GET {_GROUP}/resizeRequests/(?P<resizeRequest>[^/]+)",
+    "instanceGroupManagerResizeRequests.cancel": rf"POST {_GROUP}/resizeRequests/(?P<resizeRequest>[^/]+)/cancel",
+}
+_TPU = {
+    "nodes.create": rf"POST /v2/(?P<parent>{_LOCATION})/nodes",
+    "nodes.list": rf"GET /v2/(?P<parent>{_LOCATION})/nodes",
+    "nodes.get": rf"GET {_NODE}",
+    "nodes.delete": rf"DELETE {_NODE}",
+    "nodes.patch": rf"PATCH {_NODE}",
+    "nodes.start": rf"POST {_NODE}:start",
+    "nodes.stop": rf"POST {_NODE}:stop",
+    "operations.get": rf"GET /v2/(?P<name>{_LOCATION}/operations/[^/]+)",
+    "queuedResources.create": rf"POST /v2/(?P<parent>{_LOCATION})/queuedResources",
+    "v2alpha1/queuedResources.create": rf"POST /v2alpha1/(?P<parent>{_LOCATION})/queuedResources",
+    "queuedResources.list": rf"GET /v2/(?P<parent>{_LOCATION})/queuedResources",
+    "queuedResources.get": rf"GET {_QUEUED}",
+    "queuedResources.delete": rf"DELETE {_QUEUED}",
+}
 _ROUTES = [
-    ("compute", "instances.bulkInsert", rf"POST {_ZONE}/instances/bulkInsert"),
-    ("compute", "instances.get", rf"GET {_ZONE}/instances/(?P<instance>[^/]+)"),
-    ("compute", "instances.delete", rf"DELETE {_ZONE}/instances/(?P<instance>[^/]+)"),
-    ("compute", "instances.getSerialPortOutput", rf"GET {_ZONE}/instances/(?P<instance>[^/]+)/serialPort"),
-    ("compute", "instances.aggregatedList", rf"GET {_PROJECT}/aggregated/instances"),
-    ("compute", "disks.aggregatedList", rf"GET {_PROJECT}/aggregated/disks"),
-    ("compute", "disks.delete", rf"DELETE {_ZONE}/disks/(?P<disk>[^/]+)"),
-    ("compute", "zoneOperations.get", rf"GET {_ZONE}/operations/(?P<operation>[^/]+)"),
-    ("compute", "zoneOperations.list", rf"GET {_ZONE}/operations"),
-    ("compute", "machineTypes.get", rf"GET {_ZONE}/machineTypes/(?P<machineType>[^/]+)"),
-    ("tpu", "nodes.create", rf"POST /v2/(?P<parent>{_LOCATION})/nodes"),
-    ("tpu", "nodes.list", rf"GET /v2/(?P<parent>{_LOCATION})/nodes"),
-    ("tpu", "nodes.get", rf"GET /v2/(?P<name>{_LOCATION}/nodes/[^/]+)"),
-    ("tpu", "nodes.delete", rf"DELETE /v2/(?P<name>{_LOCATION}/nodes/[^/]+)"),
-    ("tpu", "operations.get", rf"GET /v2/(?P<name>{_LOCATION}/operations/[^/]+)"),
+    (service, method, re.compile(pattern))
+    for service, routes in (("compute", _COMPUTE), ("tpu", _TPU))
+    for method, pattern in routes.items()
 ]
+
+
+class Stored(Protocol):
+    """An object's content, such as a Path's."""
+
+    def read_bytes(self) -> bytes: ...
 
 
 class Rest:
     def __init__(self, scenario: Scenario, compute: Compute, tpu: Tpu) -> None:
         self._scenario = scenario
         self._services: dict[str, Compute | Tpu] = {"compute": compute, "tpu": tpu}
-        self.objects: dict[str, Path] = {}  # "bucket/name" -> the file that holds it
+        self.objects: dict[str, Stored] = {}  # by "bucket/name"
         self.on_exchange: Callable[[Json], None] | None = None
 
     def serve(self, grants: iam.Grants, request: Request) -> Response:
@@ -59,7 +104,7 @@ class Rest:
             except ApiError as error:
                 return json_response(error.body("storage"), error.status)
         for service, method, pattern in _ROUTES:
-            if match := re.fullmatch(pattern, line):
+            if match := pattern.fullmatch(line):
                 return self._call(grants, service, method, request.query | match.groupdict(), request)
         return json_response(not_found(request.path).body("compute"), 404)
 
@@ -89,9 +134,10 @@ class Rest:
     def _download(self, name: str, request: Request) -> Response:
         if "storage" in self._scenario.settings.outages:
             raise ApiError(503, "backendError", "Service unavailable")
-        if name not in self.objects or not self.objects[name].exists():
-            raise not_found(name)
-        content = self.objects[name].read_bytes()
+        try:
+            content = self.objects[name].read_bytes()
+        except (KeyError, FileNotFoundError):
+            raise not_found(name) from None
         if not (span := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("range", ""))) or not content:
             return Response(200, content, {})
         first, part = int(span[1]), content[int(span[1]) : int(span[2]) + 1]

@@ -5,11 +5,11 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from ipaddress import IPv4Address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -45,6 +45,7 @@ class Capacity(Strict):
     provisioning: str | None = None
     available: Annotated[int, Field(ge=0)] | None = None
     message: str | None = None
+    quota: str | None = None  # the name of the quota that runs out, if it is not the stock
 
 
 class Failure(Strict):
@@ -93,6 +94,11 @@ def invalid(message: str) -> ApiError:
     return ApiError(400, "invalid", message)
 
 
+class Shortage(NamedTuple):
+    code: str
+    message: str
+
+
 @dataclass(eq=False)
 class Machine:
     kind: Literal["vm", "tpu"]
@@ -109,6 +115,7 @@ class Machine:
     spec: Json = field(default_factory=dict)
     console: str = ""
     powered: bool = False
+    counted: bool = False  # against the capacity
 
 
 class Scenario:
@@ -125,6 +132,7 @@ class Scenario:
         self.on_audit: Callable[[Json], None] = lambda entry: None
         self._capacity: dict[tuple[str | None, ...], Capacity] = {}
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._queue: list[Callable[[], bool]] = []
         self._serial = itertools.count(1)
         self._addresses = itertools.count(int(IPv4Address("127.1.0.1")))
 
@@ -166,6 +174,14 @@ class Scenario:
 
     def limit(self, rule: Capacity) -> None:
         self._capacity[rule.zone, rule.machine_type, rule.provisioning] = rule
+        self._serve_queue()
+
+    def enqueue(self, fulfil: Callable[[], bool]) -> None:
+        """It is called now, and whenever there may be more room, until it returns True."""
+        self._queue += [] if fulfil() else [fulfil]
+
+    def _serve_queue(self) -> None:
+        self._queue = [fulfil for fulfil in self._queue if not fulfil()]
 
     def _rules(self, machine: Machine) -> list[Capacity]:
         traits = machine.zone, machine.machine_type, machine.provisioning
@@ -176,25 +192,35 @@ class Scenario:
             and all(part in (None, trait) for part, trait in zip(key, traits, strict=True))
         ]
 
-    def add(self, machine: Machine) -> str | None:
-        """Returns the stockout's text if the machine does not fit."""
-        for rule in self._rules(machine):
-            if not rule.available:
-                place = f"projects/{machine.project}/zones/{machine.zone}"
-                return (
-                    rule.message
-                    or f"The zone '{place}' does not have enough resources available to fulfill the request."
-                )
-        for rule in self._rules(machine):
-            rule.available = (rule.available or 0) - 1
-        self.machines[machine.id] = machine
+    def add(self, machine: Machine) -> Shortage | None:
+        return self.add_all([machine])
+
+    def add_all(self, machines: Sequence[Machine]) -> Shortage | None:
+        """All or none of some machines that are alike."""
+        rules, place = self._rules(machines[0]), f"projects/{machines[0].project}/zones/{machines[0].zone}"
+        for rule in rules:
+            if (rule.available or 0) < len(machines) and rule.quota:
+                return Shortage("QUOTA_EXCEEDED", rule.message or f"Quota '{rule.quota}' exceeded.")
+            if (rule.available or 0) < len(machines):
+                text = f"The zone '{place}' does not have enough resources available to fulfill the request."
+                return Shortage("ZONE_RESOURCE_POOL_EXHAUSTED", rule.message or text)
+        for rule in rules:
+            rule.available = (rule.available or 0) - len(machines)
+        for machine in machines:
+            self.machines[machine.id], machine.counted = machine, True
         return None
 
     def remove(self, machine: Machine) -> None:
         self.power(machine, on=False)
-        if self.machines.pop(machine.id, None):
+        self.machines.pop(machine.id, None)
+        self.give_back(machine)
+
+    def give_back(self, machine: Machine) -> None:
+        if machine.counted:
+            machine.counted = False
             for rule in self._rules(machine):
                 rule.available = (rule.available or 0) + 1
+            self._serve_queue()
 
     def power(self, machine: Machine, on: bool) -> None:
         if machine.powered != on:

@@ -1,13 +1,18 @@
 """The TPU API's nodes and operations."""
 
+import math
 import re
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from tidegate.local import bulk
-from tidegate.local.compute import Loss
+from tidegate.local.instances import Loss
+from tidegate.local.queued_resources import QueuedResources
 from tidegate.local.scenario import ApiError, Json, Machine, Scenario, invalid, not_found
 
 _TYPES = "type.googleapis.com/google."
 _LOG_METHODS = {"stop": "google.cloud.tpu.v2.Tpu.StopNode", "delete": "google.cloud.tpu.v2.Tpu.DeleteNode"}
+_VERSIONS = {2: "V2", 4: "V3", 7: "V4", 9: "V5LITE_POD", 10: "V5P", 11: "V6E"}  # the client sends numbers
 
 
 def _path(tpu: Machine) -> str:
@@ -24,57 +29,92 @@ def _workers(accelerator_type: str) -> int:
     return max(size // 8, 1)
 
 
+def _type_of(node: Json) -> str:
+    if not (config := node.get("acceleratorConfig")):
+        return str(node.get("acceleratorType", ""))
+    version = _VERSIONS.get(config["type"], config["type"]).lower().replace("_", "")
+    chips = math.prod(map(int, config["topology"].split("x")))
+    return f"{version}-{chips if version in ('v5litepod', 'v6e') else 2 * chips}"
+
+
 class Tpu:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._nodes: dict[str, Machine] = {}
         self._operations: dict[str, Json] = {}
+        self.queued = QueuedResources(scenario, self._new, self._boot, self._delete)
 
     def call(self, method: str, params: Json, body: Json | None) -> Json:
         """The reply may change later, so use it before the lock is let go."""
-        path = params.get("name") or params["parent"]
-        self._scenario.arrive("tpu", method, {params.get("nodeId") or path.rpartition("/")[2]})
+        path, body = params.get("name") or params["parent"], body or {}
+        name = params.get("nodeId") or params.get("queuedResourceId") or path.rpartition("/")[2]
+        self._scenario.arrive("tpu", method, {name})
         self._scenario.reach(path.split("/")[3])
-        if method == "nodes.create":
-            return self._create(path, params.get("nodeId", ""), body or {})
-        if method == "nodes.list":
-            return self._list(path, params)
-        if method == "operations.get" and path in self._operations:
-            return self._operations[path]
-        if path not in self._nodes:
-            raise not_found(path)
-        return (
-            self._delete(self._nodes[path]) if method == "nodes.delete" else self._resource(self._nodes[path])
-        )
+        match method.rpartition("/")[2]:
+            case "nodes.create":
+                return self._create(self._new(path, name, body))
+            case "nodes.list":
+                return self._list(
+                    path, params, "nodes", {p: partial(self._resource, t) for p, t in self._nodes.items()}
+                )
+            case "operations.get" if path in self._operations:
+                return self._operations[path]
+            case "queuedResources.create":
+                return self._done(self.queued.create(path, name, body), "create")
+            case "queuedResources.get":
+                return self.queued.get(path)
+            case "queuedResources.list":
+                return self._list(
+                    path,
+                    params,
+                    "queuedResources",
+                    {p: partial(self.queued.get, p) for p in self.queued.by_path},
+                )
+            case "queuedResources.delete":
+                self.queued.delete(path, str(params.get("force")).lower() == "true")
+                return self._done(path, "delete")
+            case _ if path not in self._nodes:
+                raise not_found(path)
+            case "nodes.patch":
+                return self._patch(self._nodes[path], params["updateMask"].split(","), body)
+        methods = {"nodes.delete": self._delete, "nodes.stop": self._stop, "nodes.start": self._start}
+        return methods.get(method, self._resource)(self._nodes[path])
 
     def _resource(self, tpu: Machine) -> Json:
         endpoints = [{"ipAddress": address, "port": 8470} for address in tpu.addresses]
         shown = {} if tpu.status == "CREATING" else {"networkEndpoints": endpoints}
         return {**tpu.spec, "name": _path(tpu), "id": tpu.id, "state": tpu.status, **shown}
 
-    def _list(self, parent: str, params: Json) -> Json:
-        scenario = self._scenario
+    def _list(
+        self, parent: str, params: Json, kind: str, resources: Mapping[str, Callable[[], Json]]
+    ) -> Json:
         _, project, _, zone = parent.split("/")
-        away = scenario.settings.unreachable_zones
+        away = self._scenario.settings.unreachable_zones
         found = [
-            t
-            for t in self._nodes.values()
-            if t.project == project and zone in ("-", t.zone) and t.zone not in away
+            path
+            for path in resources
+            if path.split("/")[1] == project
+            and zone in ("-", place := path.split("/")[3])
+            and place not in away
         ]
-        page, more = scenario.page(found, _path, params.get("pageToken", ""), int(params.get("pageSize", 0)))
-        reply = {
-            "nodes": [self._resource(tpu) for tpu in page],
-            "unreachable": list(away) if zone == "-" else [],
-        }
+        page, more = self._scenario.page(
+            found, str, params.get("pageToken", ""), int(params.get("pageSize", 0))
+        )
+        reply = {kind: [resources[path]() for path in page], "unreachable": list(away) if zone == "-" else []}
         return {key: value for key, value in reply.items() if value} | more
 
-    def _begin(self, tpu: Machine, verb: str) -> Json:
-        name = f"projects/{tpu.project}/locations/{tpu.zone}/operations/operation-{self._scenario.new_id()}"
-        metadata = {"@type": f"{_TYPES}cloud.tpu.v2.OperationMetadata", "target": _path(tpu), "verb": verb}
+    def _begin(self, target: str, verb: str) -> Json:
+        name = f"{target.rsplit('/', 2)[0]}/operations/operation-{self._scenario.new_id()}"
+        metadata = {"@type": f"{_TYPES}cloud.tpu.v2.OperationMetadata", "target": target, "verb": verb}
         self._operations[name] = {"name": name, "metadata": metadata, "done": False}
         return self._operations[name]
 
-    def _create(self, parent: str, name: str, body: Json) -> Json:
+    def _done(self, target: str, verb: str) -> Json:
+        operation = self._begin(target, verb)
+        operation["done"] = True
+        return operation
+
+    def _new(self, parent: str, name: str, body: Json) -> Machine:
         scenario = self._scenario
         _, project, _, zone = parent.split("/")
         if not bulk.NAME.fullmatch(name) or not body.get("runtimeVersion"):
@@ -82,41 +122,86 @@ class Tpu:
         bulk.check_labels(body.get("labels", {}))
         if f"{parent}/nodes/{name}" in self._nodes:
             raise ApiError(409, "ALREADY_EXISTS", f"Resource '{parent}/nodes/{name}' already exists")
-        scheduling = body.get("schedulingConfig", {})
-        tpu = Machine(
+        terms = {"spot": "spot", "preemptible": "preemptible", "reserved": "reservation"}
+        return Machine(
             kind="tpu",
             id=scenario.new_id(),
             name=name,
             project=project,
             zone=zone,
-            machine_type=body.get("acceleratorType", ""),
-            provisioning=next((word for word in ("spot", "preemptible") if scheduling.get(word)), "standard"),
+            machine_type=_type_of(body),
+            provisioning=next(
+                (terms[key] for key, on in body.get("schedulingConfig", {}).items() if on), "standard"
+            ),
             status="CREATING",
             labels=dict(body.get("labels", {})),
-            addresses=[scenario.new_address() for _ in range(_workers(body.get("acceleratorType", "")))],
+            addresses=[scenario.new_address() for _ in range(_workers(_type_of(body)))],
             created=scenario.now(),
             spec=body,
         )
-        operation, stockout = self._begin(tpu, "create"), scenario.add(tpu)
-        if not stockout:
-            self._nodes[_path(tpu)] = tpu
+
+    def _create(self, tpu: Machine) -> Json:
+        shortage = self._scenario.add(tpu)
+        return self._refuse(tpu, shortage.message) if shortage else self._boot(tpu)
+
+    def _refuse(self, tpu: Machine, text: str) -> Json:
+        operation = self._begin(_path(tpu), "create")
+        error = {"code": 8, "message": text}
+        self._scenario.after(
+            self._scenario.settings.create_s, lambda: operation.update(done=True, error=error)
+        )
+        return operation
+
+    def _boot(self, tpu: Machine) -> Json:
+        self._nodes[_path(tpu)] = tpu
+        operation = self._begin(_path(tpu), "create")
 
         def end() -> None:
             operation["done"] = True
-            if stockout:
-                operation["error"] = {"code": 8, "message": stockout}
-            elif tpu.status == "CREATING":
+            if tpu.status in ("CREATING", "STARTING"):
                 tpu.status = "READY"
-                scenario.power(tpu, on=True)
+                self._scenario.power(tpu, on=True)
                 operation["response"] = {"@type": f"{_TYPES}cloud.tpu.v2.Node", **self._resource(tpu)}
             else:
                 operation["error"] = {"code": 10, "message": "The node was ended while it was being created."}
 
-        scenario.after(scenario.settings.create_s, end)
+        self._scenario.after(self._scenario.settings.create_s, end)
         return operation
 
+    def _stop(self, tpu: Machine) -> Json:
+        if len(tpu.addresses) > 1 or "queuedResource" in tpu.spec or tpu.status != "READY":
+            raise invalid(
+                "Only a single TPU node that is ready, and is not from a queued resource, can be stopped."
+            )
+        operation, tpu.status = self._begin(_path(tpu), "stop"), "STOPPING"
+        self._scenario.power(tpu, on=False)
+
+        def end() -> None:
+            operation["done"] = True
+            if tpu.status == "STOPPING":
+                tpu.status = "STOPPED"
+                self._scenario.give_back(tpu)
+
+        self._scenario.after(self._scenario.settings.delete_s, end)
+        return operation
+
+    def _start(self, tpu: Machine) -> Json:
+        if tpu.status != "STOPPED":
+            raise invalid(f"A node that is {tpu.status} cannot be started.")
+        self._scenario.give_back(tpu)
+        if shortage := self._scenario.add(tpu):
+            return self._refuse(tpu, shortage.message)
+        tpu.status, tpu.addresses = "STARTING", [self._scenario.new_address()]
+        return self._boot(tpu)
+
+    def _patch(self, tpu: Machine, fields: list[str], body: Json) -> Json:
+        bulk.check_labels(body.get("labels", {}))
+        tpu.spec = tpu.spec | {field: body.get(field, {}) for field in fields}
+        tpu.labels = dict(tpu.spec.get("labels", {}))
+        return self._done(_path(tpu), "update")
+
     def _delete(self, tpu: Machine) -> Json:
-        operation = self._begin(tpu, "delete")
+        operation = self._begin(_path(tpu), "delete")
         if self._scenario.delete_fails():
             operation |= {"done": True, "error": {"code": 13, "message": "An internal error has occurred."}}
             return operation
@@ -134,7 +219,7 @@ class Tpu:
 
     def lose(self, tpu: Machine, how: Loss) -> Json:
         """Ends the TPU from outside, and returns a log entry about it."""
-        if how.startswith("delete"):
+        if how.startswith("delete") or (how == "preempt" and "queuedResource" in tpu.spec):
             self._delete(tpu)
         elif tpu.status != "DELETING":
             tpu.status = {"preempt": "PREEMPTED", "stop": "STOPPED"}.get(how, "TERMINATED")

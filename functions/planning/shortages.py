@@ -1,0 +1,53 @@
+"""The memory, shared by all launches, of offers that were out and of nodesets that had nothing to give."""
+
+from collections.abc import Sequence
+
+from functions.errors import Cause
+from functions.machines import Outcome
+from functions.planning.facts import Facts, Plan
+from functions.records import Attempt, Shortage
+from shared.clock import backoff
+from shared.config.nodesets import Offer
+from shared.nodes import Node
+
+_LONGEST = 600.0
+_MOST = 1_000  # with their texts, they fit in a document
+_TEXT = 400
+
+
+def _key(offer: Offer, placed: bool) -> str:
+    return f"{offer}, placed" if placed else str(offer)
+
+
+def remembered(facts: Facts) -> dict[str, Shortage]:
+    """One that has expired is kept a while longer, so that the next lasts longer."""
+    kept = [(key, each) for key, each in facts.shortages.items() if facts.now < each.until + _LONGEST]
+    return dict(sorted(kept, key=lambda pair: -pair[1].until)[:_MOST])
+
+
+def of(offer: Offer, placed: bool, width: int, plan: Plan, facts: Facts) -> Shortage | None:
+    """That a wide request was refused says nothing about a narrower one."""
+    shortage = plan.shortages.get(_key(offer, placed))
+    return shortage if shortage and facts.now < shortage.until and width >= shortage.width else None
+
+
+def note(key: str, width: int, text: str, plan: Plan, facts: Facts) -> Shortage:
+    """`key` is an offer's, or a nodeset's name."""
+    old, first = plan.shortages.get(key), facts.cluster.cool_down
+    if old and facts.now < old.until:
+        new = old._replace(seen=facts.now, width=min(width, old.width), text=text[:_TEXT])
+    else:
+        strikes = old.strikes + 1 if old else 1
+        until = facts.now + backoff(strikes, 1.0, first, max(first, _LONGEST))
+        new = Shortage(facts.now, until, width, strikes, text[:_TEXT])
+    plan.shortages[key] = new
+    return new
+
+
+def learn(attempt: Attempt, nodes: Sequence[Node], outcome: Outcome, plan: Plan, facts: Facts) -> None:
+    key, error = _key(attempt.offer, bool(attempt.placement)), outcome.error
+    if error and error.cause in (Cause.CAPACITY, Cause.QUOTA):
+        note(key, attempt.width, error.text, plan, facts)
+    for each in () if error else (key, nodes[0].nodeset):
+        if each in plan.shortages and len(nodes) >= plan.shortages[each].width:
+            del plan.shortages[each]

@@ -1,0 +1,227 @@
+"""Compute Engine: instances and their disks."""
+
+import itertools
+from collections.abc import Callable
+from typing import Literal
+
+from tidegate.local import bulk
+from tidegate.local.operations import BASE, Operations, aggregated, matcher
+from tidegate.local.scenario import ApiError, Json, Machine, Scenario, not_found
+
+Loss = Literal["preempt", "host_error", "stop", "delete", "delete_keep_disk"]
+_AUDIT_METHODS = {
+    "preempt": "compute.instances.preempted",
+    "host_error": "compute.instances.hostError",
+    "stop": "v1.compute.instances.stop",
+}
+_Place = tuple[str, str]  # zone and name
+
+
+def _path(vm: Machine) -> str:
+    return f"projects/{vm.project}/zones/{vm.zone}/instances/{vm.name}"
+
+
+def _own_disks(vm: Machine) -> dict[str, Json]:
+    """Those that are made with it, by name."""
+    return {
+        f"{vm.name}-{position}" if position else vm.name: disk
+        for position, disk in enumerate(vm.spec["disks"])
+        if "source" not in disk and disk.get("type") != "SCRATCH"
+    }
+
+
+class Instances:
+    def __init__(self, scenario: Scenario, operations: Operations) -> None:
+        self._scenario = scenario
+        self._operations = operations
+        self._by_name: dict[_Place, Machine] = {}
+        self.disks: dict[_Place, Json] = {}
+        self.methods: dict[str, Callable[[Json, Json], Json]] = {
+            "instances.get": lambda params, _: self._resource(self._instance(params)),
+            "instances.delete": self._delete,
+            "instances.aggregatedList": self._list,
+            "instances.getSerialPortOutput": self._serial_port,
+            "disks.aggregatedList": lambda params, _: aggregated(
+                scenario, params, "disks", self.disks.values()
+            ),
+            "disks.delete": self._delete_disk,
+        }
+
+    def _instance(self, params: Json) -> Machine:
+        zone, key = params["zone"], params["instance"]
+        vm = self._scenario.machines.get(key) or self._by_name.get((zone, key))
+        if vm and (vm.kind, vm.zone, vm.project) == ("vm", zone, params["project"]):
+            return vm
+        raise not_found(f"projects/{params['project']}/zones/{zone}/instances/{key}")
+
+    def _resource(self, vm: Machine) -> Json:
+        zone = f"{BASE}/projects/{vm.project}/zones/{vm.zone}"
+        return {
+            "kind": "compute#instance",
+            "id": vm.id,
+            "name": vm.name,
+            "zone": zone,
+            "status": vm.status,
+            "machineType": f"{zone}/machineTypes/{vm.machine_type}",
+            "networkInterfaces": [
+                {"name": f"nic{i}", "networkIP": each} for i, each in enumerate(vm.addresses)
+            ],
+            "scheduling": vm.spec.get("scheduling", {}),
+            "selfLink": f"{BASE}/{_path(vm)}",
+            **({"labels": vm.labels} if vm.labels else {}),
+            **({"guestAccelerators": gpus} if (gpus := vm.spec.get("guestAccelerators")) else {}),
+        }
+
+    def _list(self, params: Json, _: Json) -> Json:
+        settings, token = self._scenario.settings, params.get("pageToken", "")
+        newest = self._scenario.now() - settings.list_lag_s
+        shown = sorted(
+            (path, vm.id)
+            for vm in self._by_name.values()
+            if vm.created <= newest
+            and vm.project == params["project"]
+            and vm.zone not in settings.unreachable_zones
+            and (path := f"{BASE}/{_path(vm)}") > token
+        )
+        # Only as many are described as a page can hold, and one more to show that it is not the last.
+        described = (self._resource(self._scenario.machines[id_]) for _, id_ in shown)
+        found = itertools.islice(filter(matcher(params.get("filter", "")), described), 501)
+        return aggregated(self._scenario, params, "instances", found)
+
+    def is_taken(self, zone: str, name: str) -> bool:
+        return (zone, name) in self._by_name or (zone, name) in self.disks
+
+    def new(self, project: str, zone: str, name: str, properties: Json) -> Machine:
+        scenario = self._scenario
+        return Machine(
+            kind="vm",
+            id=scenario.new_id(),
+            name=name,
+            project=project,
+            zone=zone,
+            machine_type=properties["machineType"],
+            provisioning=bulk.provisioning(properties),
+            status="PROVISIONING",
+            labels=dict(properties.get("labels", {})),
+            addresses=[scenario.new_address() for _ in properties["networkInterfaces"]],
+            created=scenario.now(),
+            spec=properties,
+        )
+
+    def register(self, vm: Machine) -> None:
+        zone = f"{BASE}/projects/{vm.project}/zones/{vm.zone}"
+        self._by_name[vm.zone, vm.name] = vm
+        vm.created = self._scenario.now()
+        for name, disk in _own_disks(vm).items():
+            self.disks[vm.zone, name] = {
+                "kind": "compute#disk",
+                "id": self._scenario.new_id(),
+                "name": name,
+                "zone": zone,
+                "status": "READY",
+                "labels": disk.get("initializeParams", {}).get("labels", {}),
+                "users": [f"{BASE}/{_path(vm)}"],
+                "selfLink": f"{zone}/disks/{name}",
+            }
+
+    def start(self, *vms: Machine) -> None:
+        for vm in vms:
+            if vm.status == "PROVISIONING":
+                vm.status = "RUNNING"
+                vm.console += f"{vm.name} has booted, at {vm.addresses[0]}\n"
+                self._scenario.power(vm, on=True)
+
+    def shut_down(self, *vms: Machine) -> None:
+        for vm in vms:
+            vm.status = "STOPPING"
+            self._scenario.power(vm, on=False)
+        self._scenario.after(self._scenario.settings.delete_s, lambda: self.remove(*vms))
+
+    def remove(self, *vms: Machine, keep_disks: bool = False) -> None:
+        for vm in vms:
+            if self._by_name.get((vm.zone, vm.name)) is not vm:
+                continue
+            del self._by_name[vm.zone, vm.name]
+            for name, disk in _own_disks(vm).items():
+                if keep_disks or not disk.get("autoDelete"):
+                    del self.disks[vm.zone, name]["users"]
+                else:
+                    del self.disks[vm.zone, name]
+            self._scenario.remove(vm)
+
+    def plant(self, project: str, zone: str, name: str, labels: dict[str, str], nics: int = 1) -> Machine:
+        bulk.check_labels(labels)
+        bulk.check_name(name)
+        if (zone, name) in self.disks:
+            raise ApiError(409, "alreadyExists", f"The resource '{name}' already exists")
+        spec = {
+            "machineType": "e2-small",
+            "labels": labels,
+            "disks": [{"autoDelete": True}],
+            "networkInterfaces": [{}] * nics,
+        }
+        vm = self.new(project, zone, name, spec)
+        self._scenario.machines[vm.id], vm.counted = vm, True
+        self.register(vm)
+        self.start(vm)
+        return vm
+
+    def _delete(self, params: Json, _: Json) -> Json:
+        vm = self._instance(params)
+        if vm.status == "PROVISIONING":
+            raise ApiError(400, "resourceNotReady", f"The resource '{_path(vm)}' is not ready")
+        operation = self._operations.begin(params, "delete", _path(vm))
+        if self._scenario.delete_fails():
+            self._operations.end(operation, 503, [("INTERNAL_ERROR", "Internal error. Please try again.")])
+            return operation
+        self.shut_down(vm)
+        self._scenario.after(self._scenario.settings.delete_s, lambda: self._operations.end(operation))
+        return operation
+
+    def lose(self, vm: Machine, how: Loss) -> Json:
+        """Ends the VM from outside, and returns the audit log entry."""
+        action = vm.spec.get("scheduling", {}).get("instanceTerminationAction")
+        vm.status = "STOPPING"
+        self._scenario.power(vm, on=False)
+
+        def end() -> None:
+            vm.status = "TERMINATED"
+            if how.startswith("delete") or (how == "preempt" and action == "DELETE"):
+                self.remove(vm, keep_disks=how == "delete_keep_disk")
+
+        self._scenario.after(self._scenario.settings.delete_s, end)
+        log = "system_event" if how in ("preempt", "host_error") else "activity"
+        return {
+            "logName": f"projects/{vm.project}/logs/cloudaudit.googleapis.com%2F{log}",
+            "timestamp": self._scenario.timestamp(),
+            "resource": {
+                "type": "gce_instance",
+                "labels": {"instance_id": vm.id, "project_id": vm.project, "zone": vm.zone},
+            },
+            "protoPayload": {
+                "@type": "type.googleapis.com/google.cloud.audit.AuditLog",
+                "serviceName": "compute.googleapis.com",
+                "methodName": _AUDIT_METHODS.get(how, "v1.compute.instances.delete"),
+                "resourceName": _path(vm),
+            },
+        }
+
+    def _serial_port(self, params: Json, _: Json) -> Json:
+        vm = self._instance(params)
+        if vm.status != "RUNNING":
+            raise ApiError(400, "resourceNotReady", f"The resource '{_path(vm)}' is not ready")
+        return {"kind": "compute#serialPortOutput", "contents": vm.console[int(params.get("start", 0)) :]}
+
+    def _delete_disk(self, params: Json, _: Json) -> Json:
+        path = f"projects/{params['project']}/zones/{params['zone']}/disks/{params['disk']}"
+        for (zone, name), disk in self.disks.items():
+            if zone == params["zone"] and params["disk"] in (name, disk["id"]):
+                if disk.get("users"):
+                    raise ApiError(
+                        400,
+                        "resourceInUseByAnotherResource",
+                        f"The disk resource '{path}' is already being used",
+                    )
+                del self.disks[zone, name]
+                return self._operations.at_once(params, "delete", path)
+        raise not_found(path)
