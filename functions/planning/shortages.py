@@ -11,7 +11,7 @@ from shared.config.nodesets import Offer
 from shared.nodes import Node
 
 _LONGEST = 600.0
-_MOST = 1_000  # with their texts, they fit in a document
+_MOST = 500  # with their texts, they fit in a document
 _TEXT = 400
 
 

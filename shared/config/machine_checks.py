@@ -148,6 +148,8 @@ def _check_properties(
             yield Fault((*key, name), "has no value; give one, or remove the key")
         elif inner and isinstance(value, dict):
             yield from _check_properties((*key, name), value, inner)
+        elif inner:
+            yield Fault((*key, name), "must be a section of keys and values")
 
 
 def _check_disks(key: Key, nodeset: Nodeset) -> Iterator[Fault]:

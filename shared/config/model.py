@@ -1,5 +1,6 @@
 """The keys of `cluster.yaml`."""
 
+import re
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
@@ -128,6 +129,8 @@ class Cluster(BootSteps):
         return nodeset.service_account or names.account(self.project, self.name, "node")
 
     def image_of(self, nodeset: Nodeset) -> str:
+        if nodeset.image and re.fullmatch(r"(family/)?[^/]+", nodeset.image):
+            return f"projects/{self.project}/global/images/{nodeset.image}"
         return nodeset.image or images.stock(
             self.controller.slurm_version, shapes.is_arm(nodeset.machine_type or "")
         )

@@ -7,6 +7,12 @@ import json
 import sys
 from pathlib import Path
 
+MARKED = {
+    "instance-groups managed": "instanceGroupManagers",
+    "instance-templates": "instanceTemplates",
+    "resource-policies": "resourcePolicies",
+}
+
 
 def call(url, verb="GET", body=None):
     import http.client
@@ -25,6 +31,7 @@ def machines(state, words, flags):
         return []
     compute = f"{state['cloud']}/compute/v1/projects/{flags['project']}"
     tpus = f"{state['cloud']}/v2/projects/{flags['project']}/locations/{flags.get('zone')}/nodes"
+    queued = tpus.removesuffix("nodes") + "queuedResources"
     match words:
         case ["operations", "list"]:
             found = call(f"{compute}/zones/us-central1-a/operations").get("items", [])
@@ -44,6 +51,25 @@ def machines(state, words, flags):
             )
         case ["instances" | "disks" as kind, "delete", *names]:
             return [call(f"{compute}/zones/{flags['zone']}/{kind}/{name}", "DELETE") for name in names]
+        case [*words, "list"] if kind := MARKED.get(" ".join(words)):
+            return [
+                each
+                for scope in call(f"{compute}/aggregated/{kind}")["items"].values()
+                for each in scope[kind]
+            ]
+        case ["instance-groups", "managed", "delete", *names]:
+            return [
+                call(f"{compute}/zones/{flags['zone']}/instanceGroupManagers/{name}", "DELETE")
+                for name in names
+            ]
+        case ["instance-templates", "delete", *names]:
+            return [call(f"{compute}/global/instanceTemplates/{name}", "DELETE") for name in names]
+        case ["resource-policies", "delete", name]:
+            return call(f"{compute}/regions/{flags['region']}/resourcePolicies/{name}", "DELETE")
+        case ["tpus", "queued-resources", "list"]:
+            return call(queued).get("queuedResources", [])
+        case ["tpus", "queued-resources", "delete", name]:
+            return call(f"{queued}/{name}?force={'force' in flags}", "DELETE")
         case ["tpus", "tpu-vm", "list"]:
             return call(tpus).get("nodes", [])
         case ["tpus", "tpu-vm", "delete", name]:

@@ -5,6 +5,12 @@ import pytest
 from tests.support.lab import config
 
 DATA = {"name": "results", "zone": "zones/us-central1-a", "labels": {"tidegate-cluster": "lab"}}
+WITH_QUEUES = config("dynamic_nodes: 4, placement: nodeset").replace(
+    "partitions:",
+    """  flex: {machine_type: a2-highgpu-1g, zones: us-central1-a, dynamic_nodes: 1, provisioning: flex_start}
+  v3: {kind: tpu, accelerator_type: v3-8, runtime_version: r, zones: us-central1-b, dynamic_nodes: 1, queued: true}
+partitions:""",
+)
 
 
 @pytest.fixture
@@ -16,7 +22,7 @@ def deployed(project):
 
 @pytest.fixture
 def lab(start_lab, project):
-    lab = start_lab(config())
+    lab = start_lab(WITH_QUEUES)
     project.config = lab.config
     project.state |= {
         "cloud": lab.env["TIDEGATE_COMPUTE_ENDPOINT"],
@@ -32,8 +38,11 @@ def lab(start_lab, project):
 def test_a_teardown_during_a_create_leaves_nothing_but_what_is_not_ours(lab, project):
     for name, labels in [("theirs", {}), ("lab2-cpu-0", {"tidegate-cluster": "lab2"})]:
         lab.post("/machines", name=name, zone="us-central1-a", labels=labels)
-    lab.hook("resume", "lab-cpu-[0-1]")
-    lab.until(lambda: len(lab.running()) == 4 and set(lab.states().values()) == {"up"})
+    for machine_type in ("a2-highgpu-1g", "v3-8"):
+        lab.post("/capacity", machine_type=machine_type, available=0)
+    lab.hook("resume", "lab-cpu-[0-1],lab-flex-0,lab-v3-0")
+    lab.until(lambda: list(lab.states().values()) == ["up", "up", "queued", "queued"])
+    assert len(lab.get("/resources")) == 5
     lab.post("/settings", create_s=4, list_lag_s=4)
     lab.hook("resume", "lab-cpu-[2-3],lab-v6e-[0-3]")
     lab.until(lambda: len(lab.machines()) == 7)
@@ -46,6 +55,7 @@ def test_a_teardown_during_a_create_leaves_nothing_but_what_is_not_ours(lab, pro
         == [d["name"] for d in lab.get("/disks")]
         == ["theirs", "lab2-cpu-0"]
     )
+    assert lab.get("/resources") == []
 
     changes = project.changes()
     assert changes[0].startswith("iam service-accounts disable tg-lab-fn@")

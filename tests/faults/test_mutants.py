@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from functions.machines import unless_missing
-from functions.planning import attempts, lives
+from functions.planning import attempts, fences, launches, lives
+from functions.records import Fence
 from functions.vms import Vms
 from shared.stamps import Want
+from tests.faults import test_limits
 from tests.simulation.histories import play
 from tests.simulation.promises import Broken
 from tests.simulation.sweeps import STORIES, sweep
@@ -64,3 +66,25 @@ def test_giving_up_an_attempt_is_caught(monkeypatch):
     monkeypatch.setattr(attempts, "advance", giving_up)
     with pytest.raises(Broken, match="came after `gone`"):
         sweep(STORIES["resume of VMs, with a stockout"], "freeze")
+
+
+def test_stopping_a_preserved_tpu_without_a_hold_is_caught(monkeypatch):
+    def no_hold(plan, facts):
+        for send in plan.sends:
+            plan.records[send.nodes[0]] = plan.records[send.nodes[0]]._replace(fence=Fence())
+
+    monkeypatch.setattr(fences, "hold", no_hold)
+    with pytest.raises(Broken, match="a busy node was deleted"):
+        sweep(STORIES["stop of a preserved TPU"], "freeze")
+
+
+def test_counting_limits_without_the_shared_document_is_caught(monkeypatch, make_world):
+    begin = launches.begin
+
+    def unrecorded(ready, plan, facts):
+        begin(ready, plan, facts)
+        plan.in_flight.clear()
+
+    monkeypatch.setattr(launches, "begin", unrecorded)
+    with pytest.raises(Broken, match="over the limits"):
+        test_limits.resume_both_at_once(make_world(test_limits.two_gpu_nodesets("{gpus: 8}")))

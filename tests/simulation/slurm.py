@@ -5,6 +5,7 @@ It has the traps of the real one: the obvious command sequences leave its nodes 
 
 import itertools
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -78,9 +79,10 @@ class SlurmModel:
         self._run_hook = run_hook
         self._machine_at = machine_at
         self._ids = itertools.count(1)
+        timers = {nodeset: _timers(cluster, nodeset) for nodeset in cluster.nodesets}
         self.nodes = {
             (name := f"{cluster.name}-{nodeset}-{number}"): Node(
-                name, _timers(cluster, nodeset), number < each.static_nodes
+                name, timers[nodeset], number < each.static_nodes
             )
             for nodeset, each in cluster.nodesets.items()
             for number in range(each.size)
@@ -137,9 +139,9 @@ class SlurmModel:
                 changes[hook].append(node)
         for hook, nodes in changes.items():
             if nodes:
-                jobs = {
-                    node.job.id: [n.name for n in nodes if n.job is node.job] for node in nodes if node.job
-                }
+                jobs = defaultdict(list)
+                for node in filter(lambda node: node.job, nodes):
+                    jobs[node.job.id].append(node.name)
                 names = ",".join(node.name for node in nodes)
                 self._run_hook(hook, names, [(id_, ",".join(each)) for id_, each in jobs.items()])
 
@@ -210,6 +212,12 @@ class SlurmModel:
         if "--states=CONFIGURING" in command:
             jobs = [job for job in self.jobs if job.state == "configuring"]
             return "".join(f"{job.limit} {','.join(node.name for node in job.nodes)}\n" for job in jobs)
+        if command[-1] == "--format=%A %i %T %r":
+            jobs = [self.jobs[int(id_) - 1] for id_ in command[3].partition("=")[2].split(",")]
+            reasons = {True: "BeginTime", False: "None"}
+            return "".join(
+                f"{j.id} {j.id} {j.state.upper()} {reasons[j.not_before > self._clock.now]}\n" for j in jobs
+            )
         if command[0] == "squeue":
             jobs = {self.nodes[name].job for name in _expand(command[3].partition("=")[2])} - {None}
             return "".join(f"{id_} {id_}\n" for id_ in sorted(job.id for job in jobs))
@@ -220,7 +228,9 @@ class SlurmModel:
             return f"NodeName={node.name} State={node.state.upper()}+CLOUD {reason}\n"
         self.commands.append(command)
         fields = dict(word.split("=", 1) for word in command[2:]) if command[1] == "update" else {}
-        if "jobid" in fields:
+        if "starttime" in fields:
+            self.jobs[int(fields["jobid"]) - 1].not_before = 0.0
+        elif "jobid" in fields:
             self.jobs[int(fields["jobid"]) - 1].comment = fields["admincomment"]
         elif "nodeaddr" in fields:
             for name, address in zip(_expand(fields["nodename"]), fields["nodeaddr"].split(","), strict=True):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent
 
+from shared import hostlist
 from tests.simulation.scheduler import Killed
-from tests.simulation.world import Losing, Weather, World
+from tests.simulation.world import CONFIG, LIMITED, PRESERVED, QUEUED, Losing, Weather, World, config
 
 CPU, TPU = "lab-cpu-[0-1]", "lab-tpu-[0-1]"
 
@@ -46,7 +47,9 @@ class Trap(Weather):
         raise Killed
 
     def thaw(self):
-        self._world.time.wake(self._run)
+        if run := self._run:
+            self._run = None
+            self._world.time.wake(run)
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Story:
     prepare: Callable  # runs in fair weather
     provoke: Callable  # makes the victim run
     leads_to_machines: bool = False
+    config: str = CONFIG
 
 
 def _nothing(world, nodes):
@@ -104,6 +108,30 @@ def _litter(world, nodes):
     world.run(3)
 
 
+def _spot_is_out(world, nodes):
+    world.limit(provisioning="spot", available=0)
+
+
+def _slices_are_out_in_one_zone(world, nodes):
+    world.limit(zone="us-central1-b", available=0)
+
+
+def _queued(world, nodes):
+    world.limit(available=0)
+    world.slurm.submit(nodes)
+    world.until(lambda: world.queue() and not +world.runs)
+    world.time.after(20, lambda: world.limit(available=None))
+
+
+def _cancel(world, nodes):
+    world.slurm.end(world.slurm.jobs[0], "cancelled")
+
+
+def _stopped(world, nodes):
+    world.running_job(nodes, seconds=1)
+    world.until(lambda: world.slurm.nodes[nodes].state == "idle+powered_down")
+
+
 def _idle_second(world, nodes):
     world.run(1)
 
@@ -131,21 +159,27 @@ STORIES = {
     "instance_lost for a VM": Story("instance-lost", CPU, _busy, _lose("stop", True)),
     "instance_lost for a TPU": Story("instance-lost", TPU, _busy, _lose("preempt", True)),
     "cleanup": Story("cleanup", CPU, _litter, lambda world, nodes: world.deliver("cleanup")),
-}
+    "resume through fallbacks, groups and limits": Story("resume", CPU, _spot_is_out, _submit, True, config(cpu="placement: {max_vms: 2}, provisioning: spot, fallbacks: [{reservation: r}]", rest="limits: {nodes: 2}")),
+    "resume of two slices": Story("resume", "lab-tpu-[0-3]", _slices_are_out_in_one_zone, _submit, True, LIMITED),
+    "resume of flex-start VMs": Story("resume", CPU, _nothing, _submit, True, QUEUED),
+    "resume of a queued TPU": Story("resume", TPU, _nothing, _submit, True, QUEUED),
+    "withdrawal of flex-start VMs": Story("suspend", CPU, _queued, _cancel, False, QUEUED),
+    "withdrawal of a queued TPU": Story("suspend", TPU, _queued, _cancel, False, QUEUED),
+    "suspend of flex-start VMs": Story("suspend", CPU, _busy, _release, False, QUEUED),
+    "start of a preserved TPU": Story("resume", "lab-one-0", _stopped, _submit, True, config(one=PRESERVED)),
+    "stop of a preserved TPU": Story("suspend", "lab-one-0", _busy, _release, False, config(one=PRESERVED)),
+}  # fmt: skip
 AGENT_STORIES = {
     "a job's life": Story("agent", CPU, _idle_second, _submit),
     "a stockout": Story("agent", CPU, lambda world, nodes: world.refuse(method="bulkInsert", status=403, reason="forbidden"), _submit),
+    "a cancelled request": Story("agent", CPU, _queued, _cancel, False, QUEUED),
     "a preemption": Story("agent", CPU, _busy, _lose("preempt", True)),
 }  # fmt: skip
 
 
 def _opposite(world, story):
     """Takes the nodes the other way, to the end, and leaves a new job busy on them."""
-    hosts = [
-        world.slurm.nodes[name]
-        for name in world.slurm.nodes
-        if name[:7] == story.nodes[:7] and name[-1] in "01"
-    ]
+    hosts = [world.slurm.nodes[name] for name in hostlist.expand(story.nodes)]
     if story.leads_to_machines:
         _release(world, story.nodes)
     else:
@@ -161,7 +195,7 @@ def sweep(story, action, redeliver=True):
     number = 0
     while True:
         number += 1
-        with World(seed=number) as world:
+        with World(story.config, seed=number) as world:
             story.prepare(world, story.nodes)
             world.weather = trap = Trap(world, story.victim, number, action)
             story.provoke(world, story.nodes)
@@ -169,6 +203,7 @@ def sweep(story, action, redeliver=True):
             if not world.time.run(90, lambda trap=trap: trap.sprung):
                 return number - 1
             if action == "freeze":
+                world.time.after(500, trap.thaw)  # a preserved TPU's next life waits for it
                 job = _opposite(world, story)
                 trap.thaw()
                 world.run(30)

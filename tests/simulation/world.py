@@ -143,6 +143,7 @@ class World:
         self.state_dir = Path(self._folder.name)
         self.journal = Journal(self.state_dir)
         self._booting = {}  # (machine, host's name, its address): when it is ready for slurmd
+        self._by_address = {}
         self._agent_tasks = []
         self.agent = None
         self.start_agent()
@@ -248,15 +249,15 @@ class World:
         return [name for name in names if name in self.slurm.nodes]
 
     def _power(self, machine):
+        self._by_address |= dict.fromkeys(machine.addresses, machine)
         for name, address in zip(
             self.hosts_of(machine) if machine.powered else (), machine.addresses, strict=False
         ):
             self._booting[machine, name, address] = self.time.now + self.weather.boot_seconds
 
     def _machine_at(self, address):
-        return next(
-            (machine for machine in self.cloud.machines.values() if address in machine.addresses), None
-        )
+        machine = self._by_address.get(address)
+        return machine if machine and machine.id in self.cloud.machines else None
 
     def _run_hook(self, name, hostlist, jobs):
         for delay in self.weather.hook_delays(name):

@@ -86,7 +86,7 @@ def test_an_admins_drain_is_put_back_when_a_power_down_clears_it(start_lab, endi
 
 def test_a_busy_tpu_slice_stays_when_one_host_is_suspended_and_resumed(start_lab):
     lab = start_lab(config())
-    job = lab.running_job("-p", "tpu", "-w", "lab-v6e-0")
+    job = lab.running_job("-p", "mixed", "-w", "lab-v6e-0")
     before = lab.running()
     lab.until(lambda: "powering_down" in lab.node("lab-v6e-3"))
     lab.slurm("scontrol", "update", "nodename=lab-v6e-3", "state=resume")

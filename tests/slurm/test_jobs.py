@@ -96,3 +96,4 @@ def test_the_demo_holds_with_real_slurm():
     done = tidegate("demo")
     assert done.returncode == 0, done.stderr
     assert "they answer from demo-cpu-0, demo-cpu-1, demo-cpu-2, demo-tpu-0" in done.stdout
+    assert "fell back to n2-standard-4" in done.stdout

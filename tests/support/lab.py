@@ -39,8 +39,16 @@ partitions:
   both: {{nodesets: [cpu, gpu], suspend_time: 1, resume_timeout: 5, suspend_timeout: 5}}
   gpu: {{nodesets: [gpu]}}
   tpu: {{nodesets: [v6e]}}
+  mixed: {{nodesets: [gpu, v6e]}}
 {rest}
 """
+
+
+def cluster_with(rest="", **nodesets):
+    """One default partition of these nodesets."""
+    lines = "".join(f"  {name}: {{{keys}}}\n" for name, keys in nodesets.items())
+    partition = f"partitions: {{all: {{nodesets: [{', '.join(nodesets)}], default: true}}}}"
+    return f"name: lab\nproject: my-project\nregion: us-central1\nnodesets:\n{lines}{partition}\n{rest}"
 
 
 class Lab:

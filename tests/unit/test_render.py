@@ -139,3 +139,50 @@ def test_a_site_with_a_topology_gets_our_nodes_place_in_it(render, plugin, key):
 def test_an_old_slurm_is_told_that_its_nodes_cannot_forward_messages(render, version, site, told):
     stderr = render(f"{EXAMPLE}controller: {{slurm_version: {version}}}", site)["stderr"]
     assert ("set TreeWidth=112" in stderr) == told
+
+
+def test_without_smt_slurm_is_told_of_the_cores_alone(render):
+    conf = render(CPU_ONLY % "machine_type: c2-standard-4, smt: false")["cloud.conf"]
+    assert "CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1" in conf
+
+
+@pytest.mark.parametrize(("keys", "seconds"), [("", 22_200), (", queue_timeout: 61200", 61_800)])
+def test_resume_timeout_allows_for_the_time_in_a_queue(render, keys, seconds):
+    conf = render(CPU_ONLY % f"machine_type: a2-highgpu-1g, fallbacks: [{{provisioning: flex_start}}]{keys}")
+    assert f"ResumeTimeout={seconds}" in conf["cloud.conf"]
+
+
+def test_external_nodes_get_room_beside_the_sites_and_ours(render):
+    text = EXAMPLE.replace("partitions:", "  own: {kind: external, dynamic_nodes: 50}\npartitions:")
+    conf = render(text.replace("[cpu, gpu]", "[cpu, own]"), "NodeName=n[1-8]\nSuspendExcParts=theirs")[
+        "cloud.conf"
+    ]
+    assert {"MaxNodeCount=170", "NodeSet=lab-own Feature=own"} < set(conf.splitlines())
+    assert line(conf, "SuspendExcParts") == "SuspendExcParts=theirs,tidegate-lab-external"
+    assert "Nodes=lab-cpu-[0-99],lab-own " in line(conf, "PartitionName=batch")
+    assert "cons_tres" in render(text, "SelectType=select/linear", check=False)["stderr"]
+
+
+@pytest.mark.parametrize(
+    ("out", "lua", "theirs", "loaded"),
+    [
+        (".", True, False, True),
+        ("out", True, False, False),
+        (".", False, False, False),
+        (".", True, True, False),
+    ],
+)
+def test_slurmctld_is_told_to_load_the_script_for_slices_only_where_it_can(
+    tmp_path, out, lua, theirs, loaded
+):
+    (tmp_path / "cluster.yaml").write_text(EXAMPLE)
+    (tmp_path / "slurm.conf").write_text(f"PluginDir={tmp_path}\n")
+    for name, there in (("job_submit_lua.so", lua), ("job_submit.lua", theirs)):
+        if there:
+            (tmp_path / name).write_text("-- the site's")
+    notes = tidegate("render", "--out", out, "--slurm-conf", "slurm.conf", cwd=tmp_path).stderr
+    conf = (tmp_path / out / "cloud.conf").read_text()
+    assert ("JobSubmitPlugins=lua" in conf, "cloud_job_submit.lua" not in notes) == (loaded, loaded)
+    script = tmp_path / out / ("job_submit.lua" if loaded else "cloud_job_submit.lua")
+    assert '["tpu"] = {{hosts = 4, any = "[slice4-0|slice4-1]"}}' in script.read_text()
+    assert line(conf, "NodeName=lab-v6e-[4-7]").endswith("Features=slice4-1") and "MinNodes=4" in conf

@@ -21,6 +21,7 @@ def deploy(config: options.Config = options.DEFAULT_CONFIG, dry_run: _DryRun = F
     """
     cluster, content = options.load_with_content(config)
     gcloud = Gcloud(cluster.project, dry_run, typer.echo)
+    options.check_pass_through(cluster, content, config)
     preflight.check(cluster, gcloud)
     for note in preflight.notes(cluster):
         options.note(note)

@@ -73,9 +73,8 @@ class Stack:
         self.cloud = Cloud()
         self._exit.callback(self.cloud.close)
         self.cloud.rest.on_exchange = self.on_exchange
-        self.cloud.rest.objects[self._cluster.config_url.removeprefix("gs://")] = one_machine.QuickConfig(
-            self._config
-        )
+        served = one_machine.QuickConfig(self._config) if self._real_slurm else self._config
+        self.cloud.rest.objects[self._cluster.config_url.removeprefix("gs://")] = served
         self._owners_grants = one_machine.furnish(self.cloud.compute.catalog, self._cluster)
         self._as_controller = self.cloud.entrance(set(grants.of(self._cluster, "ctl")))
         self.env = self.cloud.env | slurm.NO_DNS | {
@@ -167,13 +166,13 @@ class Stack:
             self.env["TIDEGATE_SLURM_BIN"] = str(folder)
             self._write_slurm_files(cluster, 0, stand_in.wrap)
             return
-        ports = PortRange(1 + sum(nodeset.size for nodeset in cluster.nodesets.values()))
+        ports = PortRange(2 + sum(nodeset.size for nodeset in cluster.nodesets.values()))
         self._exit.callback(ports.close)
         self.env["TIDEGATE_SLURM_BIN"] = str(
             Path(shutil.which("scontrol", path=slurm.search_path()) or "").parent
         )
         self._write_slurm_files(
-            one_machine.for_slurm(cluster, ports.first + 1), ports.first, lambda _, script: script
+            one_machine.for_slurm(cluster, ports.first + 2), ports.first, lambda _, script: script
         )
         self.slurm = slurm.RealSlurm(
             Path(self.env["SLURM_CONF"]), self.logs, self.cloud.scenario, self._hosts_of

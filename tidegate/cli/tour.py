@@ -25,7 +25,11 @@ name: demo
 project: demo-project
 region: us-central1
 nodesets:
-  cpu: {machine_type: c2-standard-4, zones: [us-central1-a], dynamic_nodes: 10}
+  cpu:
+    machine_type: c2-standard-4
+    zones: [us-central1-a, us-central1-b]
+    dynamic_nodes: 10
+    fallbacks: [{machine_type: n2-standard-4}]
   tpu: {kind: tpu, accelerator_type: v6e-4, runtime_version: v2-alpha-tpuv6e, zones: [us-central1-b], dynamic_nodes: 2}
 partitions:
   batch: {nodesets: [cpu], default: true, suspend_time: 1}
@@ -79,8 +83,10 @@ class _Tour:
         for id_, machine in (self._seen | machines).items():
             word = machine["status"] if id_ in machines else "deleted"
             if word != self._seen.get(id_, {}).get("status"):
+                offer = f"{machine['machine_type']} in {machine['zone']}"
                 self._say(
-                    f"{machine['kind'].upper()} {machine['name']} ({machine['machine_type']}): {word}", "dim"
+                    f"{machine['kind'].upper()} {machine['name']} ({offer}): {word}",
+                    "dim",
                 )
         self._seen = machines
         return machines
@@ -144,7 +150,10 @@ class _Tour:
         self._console.print("\nEverything held. The cloud was simulated.", style="bold green")
 
     def _jobs_get_machines(self, jobs: "list[subprocess.Popen[bytes]]") -> None:
-        self.heading("1. One job gets three VMs, and another gets a TPU")
+        self.heading("1. One job gets three VMs though its first choices are out, and another gets a TPU")
+        self._say("us-central1-a has no capacity, and c2-standard-4 has none anywhere")
+        for out in ({"zone": "us-central1-a"}, {"machine_type": "c2-standard-4"}):
+            self._control("/capacity", out | {"available": 0})
         if self._real_slurm:
             jobs += [self._srun("batch", 3), self._srun("tpu", 1)]
         else:
@@ -157,6 +166,14 @@ class _Tour:
                 self._states() == ["up"] * 4
                 and sorted(each["kind"] for each in self._seen.values()) == expected
             ),
+        )
+        offers = {
+            (each["machine_type"], each["zone"]) for each in self._seen.values() if each["kind"] == "vm"
+        }
+        self._expect(
+            "within the one resume, all three fell back to n2-standard-4 in us-central1-b",
+            lambda: offers == {("n2-standard-4", "us-central1-b")},
+            0,
         )
         if self._real_slurm:
             self._expect(

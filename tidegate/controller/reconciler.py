@@ -14,7 +14,8 @@ from tidegate.controller.entries import Entry, Health
 from tidegate.controller.ledger import Ledger, State
 from tidegate.controller.memory import Memory
 from tidegate.controller.orders import Orders
-from tidegate.controller.slurm import Slurm, SlurmError
+from tidegate.controller.requeues import Requeues
+from tidegate.controller.slurm import Slurm, SlurmError, Step
 from tidegate.controller.states import PAUSE_REASON, NodeState
 
 _HOOK_GRACE = 3.0  # between the two readings that stand in for a resume hook
@@ -29,12 +30,13 @@ class Reconciler:
         self._clock = clock
         self._memory = memory
         self._orders = Orders(ledger, slurm, clock)
+        self._requeues = Requeues(slurm)
         # In memory on purpose: a restored ledger must not be able to vouch for its own down stamps.
         self._confirmed: dict[Node, int] = {}
         self._in_use_since: dict[Node, float] = {}
 
     def reconcile(self, cluster: Cluster, stamped: Callable[[], None]) -> bool:
-        """Returns whether Slurm was told anything. `stamped` is called once new stamps are durable."""
+        """Returns whether to look again soon. `stamped` is called once new stamps are durable."""
         with self._ledger.open(cluster) as state:
             before = dict(state.entries)
             state.known_since = state.known_since or self._clock.now()
@@ -60,11 +62,20 @@ class Reconciler:
             self._record(cluster, state, verdicts)
             _forget_departed(cluster, state, reading)
             orders = {order: lead for lead, verdict in verdicts.items() for order in verdict.orders}
+            cooling = [
+                name
+                for name, each in state.health.items()
+                if now < each.cool_until and not _is_alone(cluster, name)
+            ]
         if any(verdict.stamp for verdict in verdicts.values()):
             stamped()
-        return self._orders.give(
+        told = self._orders.give(
             cluster, orders, {lead: verdicts[lead].entry for lead in orders.values()}, reading
         )
+        for order, lead in orders.items():
+            if order.step is Step.FAIL_BOOTING and verdicts[lead].entry.report == "failed":
+                self._requeues.note(lead.nodeset, verdicts[lead].entry.jobs)
+        return self._requeues.hurry(cooling) or told
 
     def _look_up_the_rest(
         self, cluster: Cluster, entries: Mapping[Node, Entry], reading: dict[Node, NodeState]
@@ -157,6 +168,10 @@ def _is_notable(cluster: Cluster, state: State, node: Node, seen: NodeState, now
     )
 
 
+def _is_alone(cluster: Cluster, nodeset: str) -> bool:
+    return all(set(each.nodesets) == {nodeset} for each in cluster.partitions_of(nodeset))
+
+
 def _pause_reason(cluster: Cluster, state: State, node: Node, now: float) -> str:
     health, nodeset = state.health.get(node.nodeset), cluster.nodeset_of(node)
     if health and now < health.paused_until:
@@ -164,8 +179,7 @@ def _pause_reason(cluster: Cluster, state: State, node: Node, now: float) -> str
     if not health or not nodeset or now >= health.cool_until:
         return ""
     # With no other nodeset to move to, jobs narrower than the one that failed keep their chance.
-    alone = all(set(each.nodesets) == {node.nodeset} for each in cluster.partitions_of(node.nodeset))
-    if alone and health.fits and node.number < nodeset.static_nodes + health.fits:
+    if health.fits and node.number < nodeset.static_nodes + health.fits and _is_alone(cluster, node.nodeset):
         return ""
     return f"{PAUSE_REASON} because no machine could be had: {health.last_failure[:300]}"
 

@@ -145,6 +145,16 @@ class Slurm:
         except HostlistError as error:
             raise SlurmError(f"squeue's answer is garbled: {error}") from None
 
+    def job_states(self, jobs: Sequence[int]) -> dict[int, tuple[str, str, str]]:
+        """Each job's name for `scontrol`, its state, and why it is pending."""
+        listed = f"--jobs={','.join(map(str, jobs))}"
+        output = self._run(["squeue", "--all", "--noheader", listed, "--format=%A %i %T %r"])
+        rows = re.findall(r"^(\d+) (\S+) (\S+) (.*)$", output, re.MULTILINE)
+        return {int(number): (name, state, reason) for number, name, state, reason in rows}
+
+    def start_now(self, job: str) -> None:
+        self._run(["scontrol", "update", f"jobid={job}", "starttime=now"])
+
     def take(self, step: Step, texts: Mapping[Node, str]) -> None:
         """Each host has its address, or the same reason as the rest. Raises SlurmError."""
         hosts = sorted(texts)

@@ -50,6 +50,8 @@ def _in_the_file(cluster: Cluster) -> Iterator[str]:
 
 def _image(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[str]:
     image, version = cluster.image_of(nodeset), cluster.controller.slurm_version
+    if nodeset.instance_template and not nodeset.image:
+        return
     if nodeset.container_image or (nodeset.kind == "vm" and not images.is_stock(image)):
         return
     own = "a container_image" if nodeset.kind == "tpu" else "an image"

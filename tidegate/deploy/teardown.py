@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from shared import names
 from shared.config.model import Cluster
@@ -15,17 +15,22 @@ _ROUNDS = 70  # about half an hour
 _REFUSED_ROUNDS = 4
 _NAMES_PER_COMMAND = 500
 _DELETE = {
+    "group": ("compute", "instance-groups", "managed", "delete"),
+    "queued TPU": ("compute", "tpus", "queued-resources", "delete", "--force", "--async"),
     # A disk that a user attached can be marked to go with its VM.
     "VM": ("compute", "instances", "delete", "--keep-disks=data"),
     "TPU": ("compute", "tpus", "tpu-vm", "delete", "--async"),
     "disk": ("compute", "disks", "delete"),
+    "placement": ("compute", "resource-policies", "delete"),
+    "template": ("compute", "instance-templates", "delete"),
 }
+_ONE_AT_A_TIME = ("TPU", "queued TPU", "placement")
 
 
 @dataclass(frozen=True)
 class Leftover:
-    kind: Literal["VM", "TPU", "disk", "operation"]
-    zone: str
+    kind: str  # a key of _DELETE, or "operation"
+    zone: str  # a placement policy's is a region, and a template has none
     name: str
     changing: bool = False  # it is on its way in or out, so it is waited for
 
@@ -37,6 +42,9 @@ class Teardown:
         self._delete_data_disks = delete_data_disks
         self._functions = names.account(cluster.project, cluster.name, "fn")
         self._apis = {each["config"]["name"] for each in gcloud("services", "list", "--enabled") or ()}
+        self._tpu_zones = {
+            zone for each in cluster.nodesets.values() if each.kind == "tpu" for zone in each.all_zones
+        }
         self.kept_disks: list[str] = []
 
     def run(self, config: bytes) -> None:
@@ -61,15 +69,32 @@ class Teardown:
         found = self._list(api, *words, f"--filter=labels.{CLUSTER_LABEL}={name}")
         return [each for each in found if each.get("labels", {}).get(CLUSTER_LABEL) == name]
 
+    def _marked(self, *words: str) -> list[dict[str, Any]]:
+        mark = names.mark(self._cluster.name)
+        found = self._list("compute", "compute", *words, "list", f'--filter=description="{mark}"')
+        return [each for each in found if each.get("description") == mark]
+
+    def _queued_tpus(self) -> Iterator[Leftover]:
+        for zone in sorted(self._tpu_zones):
+            for each in self._list("tpu", "compute", "tpus", "queued-resources", "list", f"--zone={zone}"):
+                nodes = [spec.get("node", {}) for spec in each.get("tpu", {}).get("nodeSpec", ())]
+                if any(node.get("labels", {}).get(CLUSTER_LABEL) == self._cluster.name for node in nodes):
+                    changing = each["state"].get("state") in ("CREATING", "PROVISIONING", "DELETING")
+                    yield Leftover("queued TPU", zone, each["name"].rpartition("/")[2], changing)
+
     def leftovers(self) -> Iterator[Leftover]:
-        """Operations come first: what one makes is in the lists that are read after it has ended."""
+        """What can make machines comes first, so that those are in the lists that are read after it."""
         running = f"--filter=user={self._functions} AND status!=DONE"
         for operation in self._list("compute", "compute", "operations", "list", running):
             yield Leftover("operation", _zone(operation), operation["name"], changing=True)
+        for group in self._marked("instance-groups", "managed"):
+            yield Leftover("group", _zone(group), group["name"])
+        yield from self._queued_tpus()
         for vm in self._labelled("compute", "compute", "instances", "list"):
             yield Leftover("VM", _zone(vm), vm["name"])
         for tpu in self._labelled("tpu", "compute", "tpus", "tpu-vm", "list", "--zone=-"):
             *_, zone, _, name = tpu["name"].split("/")
+            self._tpu_zones.add(zone)
             yield Leftover("TPU", zone, name, tpu.get("state") in ("CREATING", "DELETING"))
         self.kept_disks = []
         for disk in self._labelled("compute", "compute", "disks", "list"):
@@ -78,38 +103,46 @@ class Teardown:
                 yield Leftover("disk", _zone(disk), disk["name"])
             else:
                 self.kept_disks.append(disk["name"])
+        for policy in self._marked("resource-policies"):
+            yield Leftover("placement", policy["region"].rpartition("/")[2], policy["name"])
+        for template in self._marked("instance-templates"):
+            yield Leftover("template", "", template["name"])
 
     def _sweep(self) -> None:
         refused_rounds, refusal = 0, ""
         for rounds in range(1, _ROUNDS):
             left = list(self.leftovers())
             if self._gcloud.dry_run:
-                for words in _DELETE.values():
-                    self._gcloud(*words, "EACH_ONE_FOUND", "--zone=ITS_ZONE")
+                for kind, words in _DELETE.items():
+                    self._gcloud(*words, "EACH_ONE_FOUND", *_place(kind, "WHERE_IT_IS"))
             if not left:
                 return
-            groups = defaultdict(list)
+            groups, refusal = defaultdict(list), ""
             for each in left:
                 if not each.changing:
                     groups[each.kind, each.zone].append(each.name)
             progress = any(each.changing for each in left)
             for (kind, zone), group in groups.items():
-                size = 1 if kind == "TPU" else _NAMES_PER_COMMAND
+                size = 1 if kind in _ONE_AT_A_TIME else _NAMES_PER_COMMAND
                 for start in range(0, len(group), size):
                     try:
-                        self._gcloud(*_DELETE[kind], *group[start : start + size], f"--zone={zone}")
+                        self._gcloud(*_DELETE[kind], *group[start : start + size], *_place(kind, zone))
                         progress = True
                     except DeployError as error:
-                        refusal = str(error)
+                        refusal = refusal or str(error)  # later ones follow from the first
             refused_rounds = 0 if progress else refused_rounds + 1
             if refused_rounds == _REFUSED_ROUNDS:
                 break
             self._gcloud.pause(rounds)
-        named = ", ".join(f"{each.kind} {each.name} in {each.zone}" for each in left[:20])
+        named = ", ".join(f"{each.kind} {each.name} in {each.zone or 'the project'}" for each in left[:20])
         raise DeployError(
             f"These are still there: {named}.\n{refusal}\n"
             "Launches stay stopped. Run `tidegate destroy` again to go on, or `tidegate deploy` to go back."
         )
+
+
+def _place(kind: str, where: str) -> list[str]:
+    return [] if kind == "template" else [f"--{'region' if kind == 'placement' else 'zone'}={where}"]
 
 
 def _zone(resource: dict[str, Any]) -> str:

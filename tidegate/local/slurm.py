@@ -32,7 +32,10 @@ def missing_programs() -> list[str]:
 
 
 def write_site(folder: Path, port: int) -> Path:
-    """The config of a site that includes `cloud.conf`. The folder's path must be short, for its sockets."""
+    """The config of a site that includes `cloud.conf`. The folder's path must be short, for its sockets.
+
+    It takes the port and the next, which is for a node that registers itself.
+    """
     conf, prolog, user = folder / "slurm.conf", folder / "prolog", getpass.getuser()
     (folder / "state").mkdir()
     (folder / "spool").mkdir()
@@ -46,6 +49,7 @@ def write_site(folder: Path, port: int) -> Path:
     conf.write_text(f"""ClusterName=local
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={port}
+SlurmdPort={port + 1}
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={folder}/munge.sock,cred_expire=5

@@ -42,6 +42,7 @@ class Tpu:
         self._scenario = scenario
         self._nodes: dict[str, Machine] = {}
         self._operations: dict[str, Json] = {}
+        self._by_request: dict[str, tuple[float, Json]] = {}
         self.queued = QueuedResources(scenario, self._new, self._boot, self._delete)
 
     def call(self, method: str, params: Json, body: Json | None) -> Json:
@@ -60,7 +61,7 @@ class Tpu:
             case "operations.get" if path in self._operations:
                 return self._operations[path]
             case "queuedResources.create":
-                return self._done(self.queued.create(path, name, body), "create")
+                return self._once(params, lambda: self._done(self.queued.create(path, name, body), "create"))
             case "queuedResources.get":
                 return self.queued.get(path)
             case "queuedResources.list":
@@ -79,6 +80,16 @@ class Tpu:
                 return self._patch(self._nodes[path], params["updateMask"].split(","), body)
         methods = {"nodes.delete": self._delete, "nodes.stop": self._stop, "nodes.start": self._start}
         return methods.get(method, self._resource)(self._nodes[path])
+
+    def _once(self, params: Json, call: Callable[[], Json]) -> Json:
+        """A repeat of a request id gets the first operation."""
+        id_, now = params.get("requestId") or self._scenario.new_id(), self._scenario.now()
+        if (
+            id_ not in self._by_request
+            or now >= self._by_request[id_][0] + self._scenario.settings.request_id_lifetime_s
+        ):
+            self._by_request[id_] = now, call()
+        return self._by_request[id_][1]
 
     def _resource(self, tpu: Machine) -> Json:
         endpoints = [{"ipAddress": address, "port": 8470} for address in tpu.addresses]

@@ -1,11 +1,8 @@
 import pytest
 
-from functions import errors, specs, tpu_specs
+from functions import errors
 from functions.errors import Cause
-from functions.records import Attempt
 from shared.config import shapes
-from shared.config.parsing import parse
-from shared.nodes import Node
 from tests.support import discovery
 
 
@@ -68,68 +65,6 @@ def test_a_slice_has_the_hosts_of_its_type():
         "v6e-256": 64,
     }
     assert {name: shapes.of_tpu(name)[0] for name in hosts} == hosts
-
-
-def _build(builder, nodeset):
-    text = f"{{name: lab, project: my-project, region: us-east1, partitions: {{}}, nodesets: {{a: {{zones: us-east1-b, {nodeset}}}}}}}"
-    cluster = parse(text.encode(), "")
-    nodeset = cluster.nodesets["a"]
-    return builder(cluster, Node("a", 0), Attempt("0" * 32, 7, nodeset.offers[0], (0, 0), 1, 1, 0))
-
-
-def _vm(nodeset):
-    properties = _build(specs.instance_properties, nodeset)
-    where = {"project": "my-project", "zone": "us-east1-b"}
-    discovery.check_request("compute", "instances.bulkInsert", where, {"instanceProperties": properties})
-    return properties
-
-
-def test_a_vm_gets_what_its_nodeset_asks_for():
-    vm = _vm(
-        "machine_type: n2-standard-2, image: projects/p/global/images/i, boot_disk: {size_gb: 80, type: pd-ssd}, "
-        "labels: {team: ml}, metadata: {note: '$(x)'}, subnetwork: hpc, reservation: mine, service_account: n@p.iam.gserviceaccount.com"
-    )
-    labels = {"team": "ml", "tidegate-cluster": "lab", "tidegate-generation": "7"}
-    disk = {
-        "sourceImage": "projects/p/global/images/i",
-        "diskSizeGb": "80",
-        "diskType": "pd-ssd",
-        "labels": labels,
-    }
-    assert (vm["labels"], vm["disks"]) == (
-        labels,
-        [{"boot": True, "autoDelete": True, "initializeParams": disk}],
-    )
-    assert vm["networkInterfaces"] == [{"subnetwork": "projects/my-project/regions/us-east1/subnetworks/hpc"}]
-    assert {"key": "note", "value": "$(x)"} in vm["metadata"]["items"]
-    assert (vm["reservationAffinity"]["values"], vm["serviceAccounts"][0]["email"]) == (
-        ["mine"],
-        "n@p.iam.gserviceaccount.com",
-    )
-    assert vm["scheduling"] == {"automaticRestart": False}
-
-
-@pytest.mark.parametrize(
-    "nodeset",
-    [
-        "machine_type: a2-highgpu-1g",
-        "machine_type: n1-standard-4, gpu: {type: nvidia-tesla-t4}",
-        "machine_type: z9-gpu-1, shape: {cpus: 4, memory_mb: 4096, gpus: 1}",
-        "machine_type: h3-standard-88",
-        "machine_type: n2-standard-2, provisioning: preemptible",
-    ],
-)
-def test_a_vm_that_cannot_migrate_terminates_on_maintenance(nodeset):
-    assert _vm(nodeset)["scheduling"]["onHostMaintenance"] == "TERMINATE"
-
-
-def test_a_spot_tpu_is_asked_for_as_one():
-    tpu = _build(
-        tpu_specs.node,
-        "kind: tpu, accelerator_type: v6e-4, runtime_version: r, provisioning: spot, service_account: n@p.iam.gserviceaccount.com",
-    )
-    discovery.check_request("tpu", "nodes.create", {"parent": "projects/p/locations/z"}, tpu)
-    assert tpu["schedulingConfig"] == {"spot": True}
 
 
 @pytest.mark.parametrize(
