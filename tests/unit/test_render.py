@@ -186,3 +186,10 @@ def test_slurmctld_is_told_to_load_the_script_for_slices_only_where_it_can(
     script = tmp_path / out / ("job_submit.lua" if loaded else "cloud_job_submit.lua")
     assert '["tpu"] = {{hosts = 4, any = "[slice4-0|slice4-1]"}}' in script.read_text()
     assert line(conf, "NodeName=lab-v6e-[4-7]").endswith("Features=slice4-1") and "MinNodes=4" in conf
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[2] / "examples").iterdir()), ids=lambda path: path.name
+)
+def test_each_example_renders(render, path):
+    assert "PartitionName=" in render(path.read_text())["cloud.conf"]
