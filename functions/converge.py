@@ -80,8 +80,6 @@ class Run:
             if not (self._own - self._actor.refused) & (self._scope or set()):
                 return
             clock.sleep(min(max(elapsed / 8, 0.1), 5.0) * (0.75 + clock.chance.random() / 2))
-            if self._watching:
-                self._observer.listings.clear()
         logs.warning("the run's time is up, and a later one will go on", nodes=len(self._scope or ()))
 
     def deletions(self) -> list[tuple[Delete, bool]]:
@@ -89,6 +87,8 @@ class Run:
         return [(delete, id_ in self._absent) for id_, delete in self._actor.accepted.items()]
 
     def _round(self) -> bool:
+        if self._watching:
+            self._observer.listings.clear()
         self._actor.as_of = self._services.clock.now()
         whole = self._scope is None or self._limited
         snapshot = Snapshot(self._services.documents, None if whole else self._scope)

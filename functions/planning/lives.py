@@ -78,9 +78,11 @@ def advance(node: Node, plan: Plan, facts: Facts) -> Life:
         and not last.usable
         and last.phase is not Phase.QUEUED
     )
-    if waits or booting or doubt or (fenced and not live):
+    # Whoever has the hold may be starting the TPU.
+    watching = bool(doubt) or booting or (fenced and not live)
+    if waits or watching:
         plan.waiting.add(node)
-    plan.watching |= bool(doubt) or booting
+    plan.watching |= watching
     ready = bool(waits and launch and not obstacle and not record.attempt and facts.now >= launch.due)
     return Life(live, not obstacle, ready)
 

@@ -18,11 +18,14 @@ from shared import names
 from shared.config.parsing import parse
 from shared.nodes import Node
 from tests.deploy.conftest import HYBRID
+from tests.local import test_every_offer
 from tests.simulation.world import Losing, World
 from tests.support import tools
+from tests.support.lab import cluster_with
 from tidegate.cli import stack
 from tidegate.deploy import build, grants, sources
 from tidegate.local import iam
+from tidegate.local import rest as local_rest
 
 pytestmark = tools.needs_tools
 # Terraform must not read any of this as its own syntax.
@@ -32,6 +35,7 @@ CONFIG = HYBRID.replace("name: burst", 'name: lab # ${file("/etc/passwd")} %{ if
   tpu: {kind: tpu, accelerator_type: v6e-4, runtime_version: r, region: us-east5, zones: us-east5-b}
 partitions:""",
 )
+OWN = "machine_type: e2-small, zones: us-central1-a, service_account: runner@my-project.iam.gserviceaccount.com, public_ip: yes, disks: [{source: d}]"
 CLUSTER = parse(CONFIG.encode(), "")
 PREDEFINED = {
     "roles/pubsub.publisher": "pubsub.topics.publish",
@@ -191,26 +195,16 @@ def test_the_local_cloud_allows_the_functions_and_the_controller_just_what_terra
 
 
 def test_the_functions_have_no_permission_on_machines_that_their_calls_do_not_need(deployed):
-    needed = set()
-    for name, nodeset in CLUSTER.nodesets.items():
-        attempt = Attempt("0" * 32, 1, nodeset.offers[0], (0, 0), 1, 1, 0)
-        if nodeset.kind == "tpu":
-            call = "tpu", "nodes.create", specs.tpu_node(CLUSTER, Node(name, 0), attempt)
-        else:
-            call = (
-                "compute",
-                "instances.bulkInsert",
-                {"instanceProperties": specs.instance_properties(CLUSTER, Node(name, 0), attempt)},
-            )
-        needed.update(iam.of_rest(*call[:2], {"project": "my-project"}, call[2]))
-    code = "".join(path.read_text() for path in (tools.ROOT / "functions").glob("*.py"))
-    for method, (client, *_) in rest._METHODS.items():
-        if f'"{method}"' in code:
-            needed.update(
-                iam.of_rest(
-                    "tpu" if "Tpu" in client.__name__ else "compute", method, {"project": "my-project"}, None
-                )
-            )
+    cluster = parse(cluster_with(**test_every_offer.NODESETS, own=OWN).encode(), "")
+    where, needed = {"project": "my-project"}, set()
+    for name, nodeset in cluster.nodesets.items():
+        attempt = Attempt("0" * 32, 1, nodeset.offers[0], (0, 0), 1, 1, 0, placement="p")
+        if nodeset.kind == "vm":
+            body = {"instanceProperties": specs.instance_properties(cluster, Node(name, 0), attempt)}
+            needed.update(iam.of_rest("compute", "instances.bulkInsert", where, body))
+    for service, method, _ in local_rest._ROUTES:
+        if method != "machineTypes.get":  # only `render --lookup` calls that, as the admin
+            needed.update(iam.of_rest(service, method, where, None))
     assert needed == {
         each for each in deployed.grants()[account("fn")] if each[0].startswith(("compute.", "tpu.", "iam."))
     }

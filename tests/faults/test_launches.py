@@ -271,3 +271,17 @@ def test_an_admins_drain_comes_back_though_the_recovery_from_resume_timeout_was_
     world.weather = CutShort()
     world.until(lambda: left_as == ["down+powering_down"])
     world.until(lambda: (node.state, node.reason) == ("idle+drain+powering_down", "bad disk"), 60)
+
+
+def test_a_node_that_slurm_forgets_after_it_was_marked_for_one_job_returns_to_service(world):
+    node = world.slurm.nodes["lab-one-0"]
+    world.cloud.settings.create_s = 30
+    world.slurm.submit(node.name)
+    world.until(lambda: "drain" in node.flags)
+    world.slurm.forget_resume(node)
+    world.kill_agent()
+    world.set_ledger()
+    world.wipe_firestore()
+    world.refuse(method="aggregatedList", times=1_000)
+    world.start_agent()
+    world.until(lambda: "drain" not in node.flags, 30)

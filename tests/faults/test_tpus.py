@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.world import PRESERVED, config
+from tests.simulation.world import PRESERVED, Weather, config
 
 TWO_ZONES = config(tpu="fallbacks: [{zones: us-central1-a}]", slices=2)
 
@@ -86,3 +86,16 @@ def test_a_preserved_tpu_that_is_lost_is_made_anew_only_if_it_cannot_start(stopp
 def test_a_tpu_that_the_config_no_longer_preserves_is_deleted(stopped):
     stopped.reconfigure(config(one=PRESERVED.replace("true", "false")))
     stopped.until(lambda: not stopped.machines(), 70)
+
+
+def test_gone_waits_for_a_start_that_a_frozen_function_sends_late(stopped):
+    class Frozen(Weather):
+        def before_call(self, caller, number, what):
+            if what == "nodes.start" and caller == "resume":
+                stopped.time.sleep(300)
+
+    stopped.weather = Frozen()
+    job = stopped.slurm.submit("lab-one-0", seconds=1)
+    stopped.until(lambda: job.state == "done")
+    stopped.until(lambda: stopped.calls("start") == 2)
+    stopped.promises.settle()

@@ -99,7 +99,9 @@ class NodeState:
     @cached_property
     def stranded(self) -> bool:
         """It looks idle, but has a flag left over that keeps jobs away, now or after a restart of slurmctld."""
-        return self.off and not self.down and not self.drained and self._any("not_responding", "power_down")
+        retired = self.reason.startswith(OUR_REASON) and not self.paused
+        left_over = retired if self.drained else self._any("not_responding", "power_down")
+        return self.off and not self.down and left_over
 
     @cached_property
     def failed_to_join(self) -> bool:
