@@ -7,7 +7,7 @@ TOOLS := .cache/tools
 WORKERS ?= 4
 HISTORIES ?= 10000
 
-.PHONY: demo test lint soak test-slurm-24.11 test-boot tools setup pins clean
+.PHONY: demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
 
 demo: $(VENV)/.installed
 	$(BIN)/tidegate demo
@@ -28,8 +28,12 @@ test-slurm-24.11: setup
 	tests/slurm/on-debian-13 $(PYTEST_ARGS)
 
 test-boot: setup
-	tests/boot/in-fresh-debian bookworm $(PYTEST_ARGS)
-	tests/boot/in-fresh-debian trixie $(PYTEST_ARGS)
+	tests/boot/in-fresh-debian bookworm tests/boot/test_fresh_debian.py $(PYTEST_ARGS)
+	tests/boot/in-fresh-debian trixie tests/boot/test_fresh_debian.py $(PYTEST_ARGS)
+
+test-cluster: setup tools
+	tests/boot/in-fresh-debian bookworm tests/boot/test_whole_cluster.py $(PYTEST_ARGS)
+	tests/boot/in-fresh-debian trixie tests/boot/test_whole_cluster.py $(PYTEST_ARGS)
 
 # Terraform, its providers, tflint and shellcheck. Without them, their tests skip.
 tools: $(TOOLS)/.installed
@@ -38,7 +42,8 @@ $(TOOLS)/.installed: infra/versions.tf
 	@command -v micromamba >/dev/null || { echo "micromamba is needed, to install these from conda-forge." >&2; exit 1; }
 	rm -rf $(TOOLS)
 	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --override-channels --channel conda-forge \
-		terraform=1.15.5 terraform-provider-google=7.33.0 terraform-provider-archive=2.8.0 tflint=0.62 shellcheck=0.11
+		terraform=1.15.5 terraform-provider-google=7.33.0 terraform-provider-archive=2.8.0 \
+		terraform-provider-random=3.9.0 tflint=0.62 shellcheck=0.11
 	touch $@
 
 # All that `make test` needs from the network.

@@ -1,6 +1,6 @@
 # Tests, renders and applies. `tidegate deploy` and `tidegate destroy` submit this, with cluster.yaml beside it.
 substitutions:
-  _ACTION: apply # or destroy
+  _ACTION: apply # or destroy or purge: see infra/run
   _STATE_BUCKET: ""
 
 steps:
@@ -47,11 +47,10 @@ steps:
     waitFor: [test, check]
     script: |
       #!/bin/sh -e
-      case $ACTION in apply | destroy) ;; *) echo "_ACTION must be apply or destroy" >&2; exit 2 ;; esac
       terraform init -no-color -backend-config="bucket=$STATE_BUCKET" -backend-config=prefix=state
       # A new account, role or API can take minutes to work everywhere. Each try goes on from the last.
       for pause in 60 120 ""; do
-        terraform "$ACTION" -auto-approve -no-color -lock-timeout=10m && exit
+        sh run "$ACTION" && exit || [ $? != 3 ] || exit 3
         [ -z "$pause" ] || sleep "$pause"
       done
       exit 1
@@ -65,4 +64,4 @@ options:
     - TF_INPUT=0
     - TF_IN_AUTOMATION=1
 logsBucket: gs://${_STATE_BUCKET}/logs
-timeout: 3600s
+timeout: 7200s

@@ -1,9 +1,9 @@
 """What VM to build, from `cluster.yaml` and an offer alone: no event has a say in it."""
 
-from functions import boot, flex
+from functions import flex
 from functions.machines import Json, last_part, own_labels
 from functions.records import Attempt
-from shared import names
+from shared import boot, names
 from shared.config.model import Cluster
 from shared.config.nodesets import Nodeset
 from shared.config.parts import BootDisk, Disk
@@ -113,9 +113,8 @@ def _terms(cluster: Cluster, nodeset: Nodeset, attempt: Attempt, reservation: Js
 
 def _nics(cluster: Cluster, nodeset: Nodeset, theirs: list[Json]) -> list[Json]:
     first = theirs[0] if theirs and not nodeset.subnetwork else {"subnetwork": cluster.subnetwork_of(nodeset)}
-    kind = nodeset.nic_type or ("gvnic" if nodeset.bandwidth_tier == "tier_1" or nodeset.confidential else "")
     address = {"type": "ONE_TO_ONE_NAT"} | given(networkTier=(nodeset.network_tier or "").upper())
-    first = first | given(nicType=kind.upper(), accessConfigs=nodeset.public_ip and [address])
+    first = first | given(nicType=nodeset.first_nic_type, accessConfigs=nodeset.public_ip and [address])
     if "public_ip" in nodeset.model_fields_set and not nodeset.public_ip:
         first.pop("accessConfigs", None)
     more = [

@@ -1,10 +1,9 @@
 """What TPU to build, from `cluster.yaml` and an offer alone."""
 
-from functions import boot
 from functions.machines import Json, own_labels
 from functions.records import Attempt
 from functions.specs import given
-from shared import names
+from shared import boot, names
 from shared.config.model import Cluster
 from shared.nodes import Node
 

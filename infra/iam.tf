@@ -23,7 +23,8 @@ resource "google_service_account" "this" {
 locals {
   # Known while planning, and yet whatever uses one waits for its account.
   emails  = { for role, account in google_service_account.this : role => var.accounts[role] }
-  members = { for role, email in local.emails : role => "serviceAccount:${email}" }
+  users   = merge(local.emails, { ctl = coalesce(var.own_controller_account, local.emails.ctl) })
+  members = { for role, email in local.users : role => "serviceAccount:${email}" }
   own     = { for email in var.own_node_accounts : email => email }
 }
 
@@ -75,7 +76,8 @@ resource "google_pubsub_subscription_iam_member" "pull" {
 
 resource "google_storage_bucket_iam_member" "read" {
   for_each = merge(
-    { for role, object in local.permissions.read : role => { email = local.emails[role], object = object } },
+    { for role, object in local.permissions.read : role => { email = local.users[role], object = object } },
+    var.firewall.controller_tag == null ? {} : { ctl-boot = { email = local.users.ctl, object = "boot" } },
     { for email in local.own : email => { email = email, object = local.permissions.read.node } },
   )
 
@@ -84,8 +86,11 @@ resource "google_storage_bucket_iam_member" "read" {
   member = "serviceAccount:${each.value.email}"
 
   condition {
-    title      = "${local.prefix}-${each.value.object}"
-    expression = "resource.name == \"projects/_/buckets/${var.bucket.name}/objects/${var.bucket.objects[each.value.object]}\""
+    title = "${local.prefix}-${each.value.object}"
+    expression = format(
+      each.value.object == "boot" ? "resource.name.startsWith(%q)" : "resource.name == %q",
+      "projects/_/buckets/${var.bucket.name}/objects/${var.bucket.objects[each.value.object]}",
+    )
   }
 }
 
@@ -94,11 +99,17 @@ resource "google_service_account_iam_member" "act_as" {
     { node = { who = local.members.fn, whom = local.emails.node } },
     { for email in local.own : email => { who = local.members.fn, whom = email } },
     { for role in ["fn", "invoke", "pack"] : role => { who = "serviceAccount:${var.accounts.build}", whom = local.emails[role] } },
+    {
+      for email in toset([for server in values(var.servers) : server.service_account]) :
+      "server ${email}" => { who = "serviceAccount:${var.accounts.build}", whom = email }
+    },
   )
 
   service_account_id = "projects/${var.project}/serviceAccounts/${each.value.whom}"
   role               = "roles/iam.serviceAccountUser"
   member             = each.value.who
+
+  depends_on = [google_service_account.this]
 }
 
 resource "google_project_iam_member" "node_logs" {

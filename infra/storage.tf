@@ -25,6 +25,7 @@ resource "google_storage_bucket_object" "config" {
   # A new config can make machines at once, so all that they need comes first.
   depends_on = [
     google_storage_bucket_object.boot,
+    google_storage_bucket_object.hosts,
     google_storage_bucket_iam_member.read,
     google_service_account_iam_member.act_as,
     google_compute_firewall.to_nodes,
@@ -32,11 +33,51 @@ resource "google_storage_bucket_object" "config" {
 }
 
 resource "google_storage_bucket_object" "boot" {
+  for_each = toset(concat(["compute"], [for server in values(var.servers) : server.role]))
+
   bucket        = local.bucket
-  name          = var.bucket.objects.boot
-  content       = file("${path.module}/boot/compute.sh")
+  name          = "${var.bucket.objects.boot}${each.key}.sh"
+  content       = join("", [for part in ["common", each.key] : file("${path.module}/boot/${part}.sh")])
   content_type  = "text/plain; charset=utf-8"
   cache_control = "no-store"
+}
+
+resource "google_storage_bucket_object" "hosts" {
+  count = length(var.servers) + length(var.data.filestores) > 0 ? 1 : 0
+
+  bucket        = local.bucket
+  name          = "${var.bucket.objects.boot}hosts"
+  content       = join("", [for name, address in local.addresses : "${address} ${name}\n"])
+  content_type  = "text/plain; charset=utf-8"
+  cache_control = "no-store"
+}
+
+data "archive_file" "tidegate" {
+  count = var.firewall.controller_tag == null ? 0 : 1
+
+  type        = "zip"
+  output_path = "${path.module}/.terraform/tidegate.zip"
+
+  dynamic "source" {
+    for_each = setunion(
+      ["requirements.txt", "infra/build-requirements.txt"],
+      fileset(local.root, "{functions,shared,tidegate}/**/*.py"),
+    )
+    content {
+      filename = source.value
+      content  = file("${local.root}/${source.value}")
+    }
+  }
+}
+
+resource "google_storage_bucket_object" "tidegate" {
+  count = length(data.archive_file.tidegate)
+
+  bucket         = local.bucket
+  name           = "${var.bucket.objects.boot}tidegate.zip"
+  source         = data.archive_file.tidegate[0].output_path
+  source_md5hash = data.archive_file.tidegate[0].output_md5
+  cache_control  = "no-store"
 }
 
 data "archive_file" "source" {

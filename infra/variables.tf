@@ -1,4 +1,4 @@
-# `tidegate render` writes all of these to terraform.tfvars.json, from cluster.yaml.
+# `tidegate render` writes these to terraform.tfvars.json, from cluster.yaml.
 
 variable "name" {
   description = "The cluster's name."
@@ -21,7 +21,7 @@ variable "config" {
 }
 
 variable "bucket" {
-  description = "The bucket, whether to make it, and the names of the objects that others read."
+  description = "The bucket, whether to make it, and the config's name and the boot folder's in it."
   type = object({
     name    = string
     create  = bool
@@ -47,17 +47,62 @@ variable "accounts" {
 }
 
 variable "own_node_accounts" {
-  description = "Service accounts that nodesets name for themselves."
+  description = "Service accounts that nodesets and login groups name for themselves."
   type        = set(string)
 }
 
+variable "own_controller_account" {
+  description = "The service account that controller.vm names for itself, or null."
+  type        = string
+}
+
+variable "more_apis" {
+  description = "Those that only some clusters need."
+  type        = list(string)
+}
+
+variable "network" {
+  description = "The path of the cluster's subnetwork; each region's range, if the network is to be made; and its way out."
+  type        = object({ subnetwork = string, ranges = map(string), egress = string })
+}
+
 variable "firewall" {
-  description = "The nodes' network tag, their subnetworks that get rules, and the ranges of the controller and its peers."
+  description = "Whether to make rules, the existing subnetworks that get them, and whom they let in."
   type = object({
-    tag         = string
-    subnetworks = map(object({ name = string, region = string }))
-    trusted     = list(string)
+    enabled          = bool
+    tag              = string
+    subnetworks      = map(object({ name = string, region = string }))
+    trusted          = list(string)
+    controller_tag   = string # null unless the controller is made here
+    controller_ports = list(string)
+    ssh_ranges       = list(string)
   })
+}
+
+variable "servers" {
+  description = "The controllers and the login nodes, by name."
+  type        = any
+}
+
+variable "log_in" {
+  description = "A command for each server."
+  type        = map(string)
+}
+
+variable "data" {
+  description = "What holds users' data."
+  type = object({
+    disks      = map(object({ zone = string, size_gb = number, type = string, labels = map(string) }))
+    filestores = map(object({ location = string, tier = string, size_gb = number, protocol = string, clients = list(string) }))
+    sql        = object({ name = string, tier = string })
+    dataset    = string
+  })
+}
+
+variable "protect_data" {
+  description = "False only in `run purge`."
+  type        = bool
+  default     = true
 }
 
 variable "alerts" {

@@ -11,6 +11,11 @@ terraform {
       source  = "hashicorp/google"
       version = "7.33.0"
     }
+    # tflint-ignore: terraform_unused_required_providers # modules/data uses it
+    random = {
+      source  = "hashicorp/random"
+      version = "3.9.0"
+    }
   }
 
   backend "gcs" {} # cloudbuild.yaml names the bucket

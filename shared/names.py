@@ -9,6 +9,9 @@ GROUP_LABEL = "tidegate-group"  # the managed instance group of a flex-start VM
 PLACEMENT_LABEL = "tidegate-placement"
 
 CHANNELS = ("resume", "suspend", "sync", "instance-lost", "feedback", "dead-letter")
+JOBS_CHANNEL = "jobs"  # only where finished jobs go to BigQuery
+SRUN_PORTS = "60001-63000"  # so that the firewall need open no others on the controller
+SERVED_FOLDER = "/srv/tidegate"  # on the controller: a folder for each filesystem that it serves
 KEY_FOLDER = "/etc/munge"  # on the controller, which exports it to the nodes
 
 # The functions, their invoker, the build, the functions' packaging, the nodes, and the controller.
@@ -47,9 +50,32 @@ def config_object(cluster: str) -> str:
     return f"tidegate/{cluster}/cluster.yaml"
 
 
-def boot_object(cluster: str) -> str:
-    return f"tidegate/{cluster}/boot/compute.sh"
+def boot_object(cluster: str, name: str = "") -> str:
+    """With no name, the folder that every machine may read."""
+    return f"tidegate/{cluster}/boot/{name}"
+
+
+def sql(cluster: str) -> str:
+    """The Cloud SQL instance, its host name, and the secret that holds its password."""
+    return f"{cluster}-accounting"
+
+
+def filesystem(cluster: str, name: str) -> str:
+    """Its disk, or its Filestore instance and that one's host name."""
+    return f"{cluster}-fs-{name}"
+
+
+def shared_state(cluster: str) -> str:
+    return f"{cluster}-state"
+
+
+def image_family(cluster: str, arm: bool) -> str:
+    return f"tidegate-{cluster}{'-arm64' * arm}"
 
 
 def network_tag(cluster: str) -> str:
     return f"tidegate-{cluster}"
+
+
+def controller_tag(cluster: str) -> str:
+    return f"tidegate-{cluster}-controller"

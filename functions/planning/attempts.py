@@ -83,7 +83,7 @@ def _waiting_for(attempt: Attempt, record: Record) -> Launch | None:
 
 def _end(node: Node, record: Record, attempt: Attempt, ending: Ending, facts: Facts) -> Record:
     made = next((machine for machine in facts.machines.get(node, ()) if attempt.made(machine.ref)), None)
-    record = record._replace(attempt=None, machine=record.machine or (made.ref if made else None))
+    record = record._replace(attempt=None, machine=made.ref if made else record.machine)
     launch, error = _waiting_for(attempt, record), ending.outcome.error
     if not launch:
         return record

@@ -50,7 +50,8 @@ def advance(node: Node, plan: Plan, facts: Facts) -> Life:
         # Only a machine that this launch made waits for its peers. Any other may have a job already.
         peers = launch.peers if launch.zone else ()
         launch = Launch(launch.stamp, launch.began, Stage.RUNNING, peers=peers, zone=launch.zone)
-        last = live[0]
+        # Of two, the one made for this stamp is the likelier to be missing from the next listing.
+        last = next((machine for machine in live if machine.ref.generation == launch.stamp), live[0])
         record = record._replace(machine=last.ref)
     if (
         launch

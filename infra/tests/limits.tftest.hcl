@@ -8,6 +8,15 @@ mock_provider "google" {
   mock_data "google_compute_subnetwork" {
     defaults = { network = "projects/mock/global/networks/mock" }
   }
+  mock_resource "google_compute_network" {
+    defaults = { id = "projects/mock/global/networks/made" }
+  }
+  mock_resource "google_compute_address" {
+    defaults = { address = "192.0.2.1" }
+  }
+  mock_resource "google_filestore_instance" {
+    defaults = { networks = { ip_addresses = ["192.0.2.2"] } }
+  }
   mock_resource "google_pubsub_topic" {
     defaults = { id = "projects/mock/topics/mock" }
   }
@@ -97,6 +106,11 @@ run "limits" {
       google_firestore_database.this.deletion_policy == "DELETE"
       && !anytrue([for api in google_project_service.api : api.disable_on_destroy])
     )
+  }
+
+  assert {
+    error_message = "No server may have the cluster's label, or clean-up would delete it."
+    condition     = !anytrue([for server in values(var.servers) : contains(keys(server.labels), "tidegate-cluster")])
   }
 
   assert {

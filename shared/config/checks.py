@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from shared.config import machine_checks, slurm_options
+from shared import boot
+from shared.config import hosting_checks, machine_checks, slurm_options
 from shared.config.faults import Fault, Key
 from shared.config.model import Cluster
 from shared.config.nodesets import Fallback, Nodeset
@@ -18,7 +19,7 @@ _MAX_NODESET = 65_536  # the most that Slurm takes in one range
 _MAX_MACHINE_NAME = 63
 _TPU_SUFFIX = 25  # a TPU's name adds its generation and attempt to its first node's
 _MAX_METADATA_VALUE = 256 * 1024
-_MAX_METADATA = 400_000  # Google takes 512 KB, and the boot settings need some of that
+_MAX_METADATA = 400_000  # Google takes 512 KB, and a template may add some
 _SUBNETWORK = r"projects/[^/]+/regions/(?P<region>[^/]+)/subnetworks/[a-z][-a-z0-9]*"
 _MOUNT_SOURCES = {
     "nfs": (r"[^:/]+:/.*", "SERVER:/PATH"),
@@ -39,6 +40,15 @@ _NEEDED_FOR = {"vm": ("machine_type", "zones"), "tpu": ("runtime_version", "zone
 
 def check(cluster: Cluster) -> Iterator[Fault]:
     yield from _check_boot_steps((), cluster)
+    yield from hosting_checks.check(cluster)
+    for name, filesystem in cluster.filesystems.items():
+        yield from _check_path(("filesystems", name, "path"), filesystem.path or f"/{name}")
+    for where, host in hosting_checks.hosts(cluster).items():
+        yield from _check_boot_steps(where, host)
+        yield from _check_subnetworks(cluster, where, host.as_nodeset())
+        for server in [each for each in cluster.servers if each.host is host][:1]:
+            metadata = boot.server_metadata(cluster, server)
+            yield from _check_boot(cluster, where, cluster.steps_of_host(host), metadata)
     for name, nodeset in cluster.nodesets.items():
         yield from _check_nodeset(cluster, name, nodeset)
     if sum(nodeset.size for nodeset in cluster.nodesets.values()) > MAX_NAMES:
@@ -77,8 +87,8 @@ def _check_nodeset(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fa
         yield from _check_choice((*key, "fallbacks", position), cluster, nodeset, fallback)
     yield from _check_size(cluster, name, nodeset)
     yield from _check_boot_steps(key, nodeset)
-    yield from _check_boot(cluster, name, nodeset)
-    yield from _check_subnetworks(cluster, name, nodeset)
+    yield from _check_boot(cluster, key, cluster.steps_of(name), boot.metadata(cluster, Node(name, 0)))
+    yield from _check_subnetworks(cluster, key, nodeset)
     yield from machine_checks.check(key, nodeset)
     yield from slurm_options.NODE.check((*key, "slurm_options"), nodeset.slurm_options)
     counted = (cluster.limits.given() | nodeset.limits.given()).keys() & {"vcpus", "gpus"}
@@ -98,8 +108,7 @@ def _check_choice(key: Key, cluster: Cluster, nodeset: Nodeset, choice: Fallback
             yield Fault((*key, "zones", position), f"{zone} is outside the nodeset's region, {region}")
 
 
-def _check_subnetworks(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault]:
-    key = ("nodesets", name)
+def _check_subnetworks(cluster: Cluster, key: Key, nodeset: Nodeset) -> Iterator[Fault]:
     first = (*key, "subnetwork") if nodeset.subnetwork else ("network", "subnetwork")
     paths: dict[Key, str] = {first: cluster.subnetwork_of(nodeset)}
     for position, nic in enumerate(nodeset.nics):
@@ -111,7 +120,7 @@ def _check_subnetworks(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterato
         if not (subnetwork := re.fullmatch(_SUBNETWORK, path)):
             yield Fault(place, "must be a name, or projects/PROJECT/regions/REGION/subnetworks/NAME")
         elif subnetwork["region"] != (nodeset.region or cluster.region):
-            yield Fault(place, f"is not in the region of the nodeset {name}")
+            yield Fault(place, f"is not in the region of {'.'.join(map(str, key))}")
 
 
 def _check_boot_steps(key: Key, steps: BootSteps) -> Iterator[Fault]:
@@ -119,19 +128,25 @@ def _check_boot_steps(key: Key, steps: BootSteps) -> Iterator[Fault]:
         pattern, form = _MOUNT_SOURCES[mount.type]
         if not re.fullmatch(pattern, mount.source):
             yield Fault((*key, "mounts", position, "source"), f"for {mount.type} this must be {form}")
-        if not mount.path.strip("/.") or ".." in PurePosixPath(mount.path).parts:
-            yield Fault((*key, "mounts", position, "path"), "must be a folder below /, with no ..")
+        yield from _check_path((*key, "mounts", position, "path"), mount.path)
 
 
-def _check_boot(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault]:
-    key = ("nodesets", name)
-    for path, count in Counter(PurePosixPath(mount.path) for mount in cluster.mounts_of(name)).items():
+def _check_path(key: Key, path: str) -> Iterator[Fault]:
+    if not path.strip("/.") or ".." in PurePosixPath(path).parts:
+        yield Fault(key, "must be a folder below /, with no ..")
+
+
+def _check_boot(
+    cluster: Cluster, key: Key, steps: Sequence[BootSteps], metadata: Mapping[str, str]
+) -> Iterator[Fault]:
+    for path, count in Counter(PurePosixPath(mount.path) for mount in cluster.mounts_in(steps)).items():
         if count > 1:
             yield Fault(key, f"its nodes are given {count} different mounts at {path}")
-    texts = [*nodeset.metadata.values(), *(text for text, _ in cluster.startup_scripts_of(name))]
-    sizes = [len(text.encode(errors="replace")) for text in texts]
-    if max(sizes, default=0) > _MAX_METADATA_VALUE or sum(sizes) > _MAX_METADATA:
-        yield Fault(key, "its metadata and startup scripts may have 256 KiB each, and 400 KB in all")
+    sizes = [len(text.encode(errors="replace")) for text in metadata.values()]
+    if max(sizes) > _MAX_METADATA_VALUE or sum(sizes) > _MAX_METADATA:
+        yield Fault(
+            key, "its metadata and startup scripts may have 256 KiB each, and 400 KB in all with its users"
+        )
 
 
 def _check_size(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[Fault]:

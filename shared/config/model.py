@@ -1,21 +1,36 @@
 """The keys of `cluster.yaml`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from shared import names
 from shared.config import images, shapes
 from shared.config import values as v
-from shared.config.nodesets import Nodeset
+from shared.config.hosting import (
+    Accounting,
+    Controller,
+    Filesystem,
+    Host,
+    Image,
+    LoginGroup,
+    Network,
+    Server,
+    SlurmSettings,
+    User,
+)
+from shared.config.nodesets import Machine, Nodeset
 from shared.config.parts import BootSteps, Caps, Mount, Section
 from shared.nodes import Node
 
 VERSION = 1
 RESUME_TIMEOUT = 600
 _STARTUP_TIMEOUT = 300
+_RANGE = "10.64.0.0/16"
+_SLURM = "24.11"  # that of the newest stock image
 
 
 class Partition(BootSteps):
@@ -26,24 +41,6 @@ class Partition(BootSteps):
     resume_timeout: v.Timeout = RESUME_TIMEOUT
     suspend_timeout: v.Timeout = 3600
     slurm_options: dict[v.SlurmKey, v.SlurmValue] = {}
-
-
-class Network(Section):
-    subnetwork: v.Resource = "default"
-    egress: Annotated[Literal["none", "nat", "routed"], v.Keyword] = "none"
-    node_ranges: v.Ranges = ()
-    trusted_ranges: v.Ranges = ()
-    firewall: bool = True
-
-
-class Controller(Section):
-    address: v.Host | None = None
-    port: v.Port = 6817
-    slurm_version: v.SlurmRelease | None = None
-    slurm_conf: v.Path | None = None
-    key_mount: v.Export | None = None
-    state_dir: v.Path = "/var/lib/tidegate"
-    slurm_bin: v.Path | None = None
 
 
 class Alerts(Section):
@@ -71,6 +68,14 @@ class Cluster(BootSteps):
     region: v.Region
     network: Network = Network()
     controller: Controller = Controller()
+    login: dict[v.Name, LoginGroup] = {}
+    filesystems: dict[Annotated[v.Name, Field(max_length=20)], Filesystem] = {}
+    users: dict[v.UserName, User] = {}
+    os_login: bool | None = None
+    accounting: Annotated[Accounting | None, v.Switch] = None
+    slurm: SlurmSettings = SlurmSettings()
+    image: Annotated[Image | None, v.Switch] = None
+    observability: bool = False
     storage: Storage = Storage()
     alerts: Alerts = Alerts()
     limits: Limits = Limits()
@@ -109,7 +114,8 @@ class Cluster(BootSteps):
         return f"gs://{self.bucket}/{names.config_object(self.name)}"
 
     def subnetwork_of(self, nodeset: Nodeset, name: str | None = None) -> str:
-        name, region = name or nodeset.subnetwork or self.network.subnetwork, nodeset.region or self.region
+        usual = names.network_tag(self.name) if self.network.create else self.network.subnetwork
+        name, region = name or nodeset.subnetwork or usual, nodeset.region or self.region
         return name if "/" in name else f"projects/{self.project}/regions/{region}/subnetworks/{name}"
 
     @property
@@ -125,29 +131,130 @@ class Cluster(BootSteps):
     def template_of(self, template: str) -> str:
         return template if "/" in template else f"projects/{self.project}/global/instanceTemplates/{template}"
 
-    def account_of(self, nodeset: Nodeset) -> str:
-        return nodeset.service_account or names.account(self.project, self.name, "node")
+    def account_of(self, machine: Machine) -> str:
+        role: names.Role = "ctl" if machine is self.controller.vm else "node"
+        return machine.service_account or names.account(self.project, self.name, role)
 
-    def image_of(self, nodeset: Nodeset) -> str:
-        if nodeset.image and re.fullmatch(r"(family/)?[^/]+", nodeset.image):
-            return f"projects/{self.project}/global/images/{nodeset.image}"
-        return nodeset.image or images.stock(
-            self.controller.slurm_version, shapes.is_arm(nodeset.machine_type or "")
+    @property
+    def made_ranges(self) -> dict[str, str]:
+        """By region, if Tidegate makes the network."""
+        return {self.region: _RANGE} | self.network.ranges if self.network.create else {}
+
+    @property
+    def node_ranges(self) -> tuple[str, ...]:
+        return tuple(self.made_ranges.values()) or self.network.node_ranges
+
+    @property
+    def egress(self) -> str:
+        return self.network.egress or ("nat" if self.network.create else "none")
+
+    @property
+    def servers(self) -> list[Server]:
+        vm, backup, found = self.controller.vm, self.controller.backup, []
+        if vm:
+            found.append(
+                Server(f"{self.name}-controller", "controller", vm, vm.zone, self.controller.address)
+            )
+        if vm and backup:
+            found.append(Server(f"{self.name}-backup", "controller", vm, backup.zone, backup.address))
+        for name, group in self.login.items():
+            for number in range(group.count):
+                addresses = (
+                    next(iter(each[number:]), None) for each in (group.addresses, group.public_addresses)
+                )
+                found.append(
+                    Server(f"{self.name}-login-{name}-{number}", "login", group, group.zone, *addresses)
+                )
+        return found
+
+    @property
+    def controllers(self) -> list[str]:
+        """Where machines reach slurmctld: the primary first."""
+        made = [server.name for server in self.servers if server.role == "controller"]
+        return made or list(filter(None, [self.controller.address]))
+
+    @property
+    def shared_state(self) -> str | None:
+        backup = self.controller.backup
+        return (backup.state or f"{names.shared_state(self.name)}:/share") if backup else None
+
+    @property
+    def has_cloud_sql(self) -> bool:
+        return bool(self.accounting and self.accounting.database == "cloud_sql")
+
+    @property
+    def exports_jobs(self) -> bool:
+        return bool(self.accounting and self.accounting.bigquery)
+
+    @property
+    def has_named_hosts(self) -> bool:
+        """Their addresses are known only to Terraform, which lists them in the bucket."""
+        return bool(self.servers or self.filesystems)
+
+    @property
+    def slurm_release(self) -> str | None:
+        if self.controller.slurm_version or not self.controller.vm:
+            return self.controller.slurm_version
+        if self.image and self.image.slurm:
+            return images.release(self.image.slurm)
+        return images.slurm_of(self.controller.vm.image or (self.image and self.image.base) or "") or _SLURM
+
+    def base_image(self, arm: bool) -> str:
+        return self._image_path(self.image.base if self.image else None) or images.stock(
+            self.slurm_release, arm
         )
 
-    def _boot_steps(self, nodeset: str) -> list[BootSteps]:
+    def image_of(self, machine: Machine) -> str:
+        arm = shapes.is_arm(machine.machine_type or "")
+        baked = f"family/{names.image_family(self.name, arm)}" if self.image else None
+        return self._image_path(machine.image or baked) or self.base_image(arm)
+
+    def _image_path(self, image: str | None) -> str | None:
+        bare = image and re.fullmatch(r"(family/)?[^/]+", image)
+        return f"projects/{self.project}/global/images/{image}" if bare else image
+
+    @property
+    def all_filesystems(self) -> dict[str, Filesystem]:
+        """A controller that Tidegate makes serves /home, unless something else does."""
+        paths = [
+            *(each.path for each in self.mounts),
+            *(f.path or f"/{n}" for n, f in self.filesystems.items()),
+        ]
+        has_home = PurePosixPath("/home") in map(PurePosixPath, paths)
+        return ({"home": Filesystem()} if self.controller.vm and not has_home else {}) | self.filesystems
+
+    def _mount_of(self, name: str, filesystem: Filesystem) -> Mount:
+        source, options = f"{self.name}-controller:{names.SERVED_FOLDER}/{name}", filesystem.options
+        if filesystem.server == "filestore":
+            source = f"{names.filesystem(self.name, name)}:/share"
+        return Mount(source=source, path=filesystem.path or f"/{name}", options=options)
+
+    @property
+    def served_by_controller(self) -> dict[str, Mount]:
+        return {
+            name: self._mount_of(name, f)
+            for name, f in self.all_filesystems.items()
+            if f.server == "controller"
+        }
+
+    def steps_of(self, nodeset: str) -> list[BootSteps]:
         return [self, *self.partitions_of(nodeset), self.nodesets[nodeset]]
 
-    def mounts_of(self, nodeset: str) -> list[Mount]:
+    def steps_of_host(self, host: Host) -> list[BootSteps]:
+        """The cluster's own startup scripts are for its compute nodes."""
+        return [BootSteps(mounts=self.mounts, packages=self.packages), host]
+
+    def mounts_in(self, steps: Sequence[BootSteps]) -> list[Mount]:
         """Outer folders first, so that none hides another."""
-        mounts = dict.fromkeys(mount for steps in self._boot_steps(nodeset) for mount in steps.mounts)
+        own = (self._mount_of(name, each) for name, each in self.all_filesystems.items())
+        mounts = dict.fromkeys([*own, *(mount for each in steps for mount in each.mounts)])
         return sorted(mounts, key=lambda mount: len(PurePosixPath(mount.path).parts))
 
-    def startup_scripts_of(self, nodeset: str, first: str = "") -> list[tuple[str, int]]:
-        """Each with its time-out, and once, though several of the nodeset's partitions may have it."""
+    def scripts_in(self, steps: Sequence[BootSteps], first: str = "") -> list[tuple[str, int]]:
+        """Each with its time-out, and once, though several of a nodeset's partitions may have it."""
         usual = self.startup_timeout or _STARTUP_TIMEOUT
         scripts = {first: usual} if first else {}
-        for steps in self._boot_steps(nodeset):
-            for text in steps.startup_scripts:
-                scripts.setdefault(text, steps.startup_timeout or usual)
+        for each in steps:
+            for text in each.startup_scripts:
+                scripts.setdefault(text, each.startup_timeout or usual)
         return list(scripts.items())

@@ -41,19 +41,55 @@ class Offer:
         return f"{self.machine_type}{hardware} ({terms}{queued}) in {self.zone}"
 
 
-class Fallback(parts.Section):
+class _Hardware(parts.Section):
     machine_type: v.TypeName | None = None
-    zones: _Zones = ()
-    provisioning: Annotated[Provisioning, v.Keyword] = "standard"
     reservation: v.Resource | None = None
-    queued: bool = False
     gpu: parts.Gpu | None = None
     min_cpu_platform: v.CpuPlatform | None = None
     boot_disk: parts.BootDisk = parts.BootDisk()
+
+
+class Fallback(_Hardware):
+    zones: _Zones = ()
+    provisioning: Annotated[Provisioning, v.Keyword] = "standard"
+    queued: bool = False
     shape: parts.ShapeOverride | None = None
 
 
-class Nodeset(parts.BootSteps, Fallback):
+class Machine(parts.BootSteps, _Hardware):
+    """The options that nodes share with the controller and the login nodes."""
+
+    image: v.Resource | None = None
+    disks: Annotated[tuple[parts.Disk, ...], Field(max_length=50)] = ()
+    local_ssds: Annotated[v.Count, Field(le=32)] = 0
+    smt: bool = True
+    subnetwork: v.Resource | None = None
+    nic_type: parts.NicType | None = None
+    nics: Annotated[tuple[parts.Nic, ...], Field(max_length=15)] = ()
+    bandwidth_tier: Annotated[Literal["default", "tier_1"], v.Keyword] = "default"
+    public_ip: bool = False
+    network_tier: Annotated[Literal["premium", "standard"], v.Keyword] | None = None
+    ip_forwarding: bool = False
+    tags: Annotated[tuple[v.Tag, ...], v.OneOrMore, Field(max_length=60)] = ()
+    service_account: v.Email | None = None
+    scopes: Annotated[tuple[v.Scope, ...], v.OneOrMore] = (f"{v.SCOPES}cloud-platform",)
+    os_login: bool | None = None
+    shielded: Annotated[parts.Shielded | None, v.Switch] = None
+    confidential: Annotated[Literal["sev", "sev_snp", "tdx"], v.Keyword] | None = None
+    on_host_maintenance: Annotated[Literal["migrate", "terminate"], v.Keyword] | None = None
+    labels: parts.Labels = {}
+    metadata: dict[v.MetadataKey, str] = {}
+    instance_template: v.Template | None = None
+
+    @property
+    def first_nic_type(self) -> str:
+        """In Google's spelling; empty to leave it to the image."""
+        return (
+            self.nic_type or ("gvnic" if self.bandwidth_tier == "tier_1" or self.confidential else "")
+        ).upper()
+
+
+class Nodeset(Machine, Fallback):
     kind: Annotated[Literal["vm", "tpu", "external"], v.Keyword] = "vm"
     region: v.Region | None = None
     static_nodes: v.Count = 0
@@ -61,31 +97,10 @@ class Nodeset(parts.BootSteps, Fallback):
     fallbacks: Annotated[tuple[Fallback, ...], Field(max_length=20)] = ()
     queue_timeout: Annotated[v.Whole, Field(ge=1, le=61_200)] = 21_600
     limits: parts.Caps = parts.Caps()
-    disks: Annotated[tuple[parts.Disk, ...], Field(max_length=50)] = ()
-    subnetwork: v.Resource | None = None
-    public_ip: bool = False
-    ip_forwarding: bool = False
-    tags: Annotated[tuple[v.Tag, ...], v.OneOrMore, Field(max_length=60)] = ()
-    service_account: v.Email | None = None
-    scopes: Annotated[tuple[v.Scope, ...], v.OneOrMore] = (f"{v.SCOPES}cloud-platform",)
-    os_login: bool | None = None
-    shielded: Annotated[parts.Shielded | None, v.Switch] = None
-    labels: parts.Labels = {}
-    metadata: dict[v.MetadataKey, str] = {}
     slurm_options: dict[v.SlurmKey, v.SlurmValue] = {}
 
     target_shape: Annotated[Literal["any_single_zone", "any", "balanced"], v.Keyword] | None = None
     placement: Annotated[parts.Placement | None, v.Per, v.Switch] = None
-    image: v.Resource | None = None
-    local_ssds: Annotated[v.Count, Field(le=32)] = 0
-    smt: bool = True
-    nic_type: parts.NicType | None = None
-    nics: Annotated[tuple[parts.Nic, ...], Field(max_length=15)] = ()
-    bandwidth_tier: Annotated[Literal["default", "tier_1"], v.Keyword] = "default"
-    network_tier: Annotated[Literal["premium", "standard"], v.Keyword] | None = None
-    confidential: Annotated[Literal["sev", "sev_snp", "tdx"], v.Keyword] | None = None
-    on_host_maintenance: Annotated[Literal["migrate", "terminate"], v.Keyword] | None = None
-    instance_template: v.Template | None = None
     instance_properties: parts.Properties = {}
 
     accelerator_type: v.TypeName | None = None

@@ -85,8 +85,9 @@ class Mount(Section):
 
 
 class BootSteps(Section):
-    """What a cluster, a partition or a nodeset adds to its nodes' boot."""
+    """What a cluster, a partition, a nodeset or a host adds to its machines' boot."""
 
     mounts: Annotated[tuple[Mount, ...], Field(max_length=50)] = ()
+    packages: v.Packages = ()
     startup_scripts: v.Scripts = ()
     startup_timeout: v.Timeout | None = None

@@ -1,4 +1,4 @@
-"""Which Slurm options a user may add to a nodeset or a partition."""
+"""Which Slurm options a user may add to a nodeset, a partition or a file."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,12 +11,13 @@ from shared.config.values import nearest
 class Options:
     known: frozenset[str]
     reserved: Mapping[str, str]  # option -> why the user may not set it
+    typos: bool = True  # a near miss is taken for one
 
     def check(self, key: Key, options: Mapping[str, str]) -> Iterator[Fault]:
         seen = set()
         for option in options:
             # An option unlike any that we know may be newer than this list, so Slurm judges it.
-            match = nearest(option, self.known | self.reserved.keys(), cutoff=0.88)
+            match = nearest(option, self.known | self.reserved.keys(), cutoff=0.88 if self.typos else 1.0)
             if option.lower() in seen:
                 yield Fault((*key, option), "duplicate key: Slurm ignores case")
             elif match and match.lower() != option.lower():
@@ -58,3 +59,32 @@ PARTITION = Options(
         "ResumeTimeout": "use the partition's `resume_timeout`",
     },
 )
+
+_OURS = "Tidegate sets this"
+# For the files of a controller that Tidegate makes. They have too many options to list, so Slurm judges the rest.
+FILES = {
+    "conf": Options(
+        frozenset(),
+        {
+            **dict.fromkeys(
+                """AuthType ClusterName Include ResumeFailProgram ResumeProgram SlurmctldHost SlurmUser
+                StateSaveLocation SuspendProgram""".split(),  # noqa: SIM905
+                _OURS,
+            ),
+            **dict.fromkeys(["NodeName", "NodeSet"], "use `nodesets`"),
+            "PartitionName": "use `partitions`",
+            "SlurmctldPort": "use controller.port",
+            "SuspendTime": "use a partition's `suspend_time`",
+            "Prolog": "use slurm.prologs",
+            "Epilog": "use slurm.epilogs",
+        },
+        typos=False,
+    ),
+    "dbd_conf": Options(
+        frozenset(),
+        dict.fromkeys(["AuthType", "Include", "SlurmUser"], _OURS)
+        | {"StoragePass": "cluster.yaml holds no password"},
+        typos=False,
+    ),
+    "cgroup_conf": Options(frozenset(), {"Include": _OURS}, typos=False),
+}

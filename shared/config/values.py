@@ -2,8 +2,9 @@
 
 import difflib
 import re
+from base64 import b64decode
 from collections.abc import Iterable
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -63,6 +64,37 @@ def _range(text: str) -> str:
     if network.prefixlen < 8:
         raise ValueError(f"{network} is too wide to trust; use /8 or narrower")
     return str(network)
+
+
+def _address(text: str) -> str:
+    try:
+        return str(IPv4Address(text.strip()))
+    except ValueError:
+        raise ValueError(f"{text[:80]!r} is not an IPv4 address") from None
+
+
+def _lines(value: object) -> object:
+    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _ssh_key(text: str) -> str:
+    """The message never repeats the text, which may be a private key."""
+    key = text.strip()
+    match = re.fullmatch(r"((?:ssh|ecdsa|sk)-[-a-z0-9@.]+) +([A-Za-z0-9+/]{40,}={0,2})( .*)?", key)
+    if (
+        not match
+        or not key.isprintable()
+        or len(match[2]) % 4
+        or match[1].encode() not in b64decode(match[2])
+    ):
+        raise ValueError(
+            "not one whole public key: give the line in its .pub file, such as ssh-ed25519 AAAA..."
+        )
+    return key
 
 
 def _whole(value: object) -> object:
@@ -175,7 +207,9 @@ _HOST = r"[A-Za-z0-9][-A-Za-z0-9.]{0,252}"
 
 Host = Annotated[str, _form(_HOST, "an IPv4 address or a host name, with no port")]
 Port = Annotated[Whole, Field(ge=1, le=65_535)]
-Ranges = Annotated[tuple[Annotated[str, AfterValidator(_range)], ...], OneOrMore]
+Range = Annotated[str, AfterValidator(_range)]
+Ranges = Annotated[tuple[Range, ...], OneOrMore]
+Address = Annotated[str, AfterValidator(_address)]
 SlurmRelease = Annotated[str, AfterValidator(images.release)]
 Export = Annotated[str, _form(rf"{_HOST}:/[-\w./+@]*", "an NFS export, such as 10.0.0.2:/etc/munge")]
 Bucket = Annotated[
@@ -204,3 +238,20 @@ Channel = Annotated[
         r"projects/[-a-z0-9.:]+/notificationChannels/\d+", "a path like projects/P/notificationChannels/123"
     ),
 ]
+UserName = Annotated[
+    str,
+    _form(r"[a-z_][-a-z0-9_.]{0,31}", "a user name: up to 32 lower-case letters, digits, '-', '_' and '.'"),
+]
+SshKeys = Annotated[tuple[Annotated[str, AfterValidator(_ssh_key)], ...], BeforeValidator(_lines)]
+Packages = Annotated[
+    # apt takes a name that ends in a hyphen as an order to remove it.
+    tuple[Annotated[str, _form(r"[a-z0-9][-a-z0-9+.]{0,100}[a-z0-9+]", "a Debian package's name")], ...],
+    BeforeValidator(_words),
+]
+SlurmVersion = Annotated[
+    str,
+    _form(r"\d\d\.\d\d\.\d+(-\d+)?", "a whole version, such as 25.05.3"),
+    AfterValidator(lambda text: images.release(text) and text),
+]
+Url = Annotated[str, _form(r"https?://[-\w.:/%+~@]{1,500}", "an http or https URL")]
+Sha256 = Annotated[str, AnyCase, _form(r"[0-9a-f]{64}", "a SHA-256 checksum")]

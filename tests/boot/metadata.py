@@ -4,28 +4,28 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from functions import boot
-from shared import names
+from shared import boot
 from tests.support.tools import ROOT
 
 _TOKEN = "ya29.a-token"
 _INSTANCE = "/computeMetadata/v1/instance/"
 
 
+def script(role):
+    """As Terraform puts it in the bucket."""
+    return "".join((ROOT / f"infra/boot/{name}.sh").read_text() for name in ("common", role))
+
+
 class MetadataServer:
-    def __init__(self, cluster, node, address):
-        attributes = boot.metadata(cluster, node)
+    def __init__(self, attributes, name, address):
         self.startup_script = attributes["startup-script"]
         self.values = {f"attributes/{key}": value for key, value in attributes.items()} | {
-            "name": node.name(cluster.name),
+            "name": name,
             "network-interfaces/0/ip": address,
             "service-accounts/default/token": json.dumps({"access_token": _TOKEN, "expires_in": 3599}),
         }
         self.refused = set()
-        script = names.boot_object(cluster.name).replace("/", "%2F")
-        self.objects = {
-            f"/download/storage/v1/b/{cluster.bucket}/o/{script}?alt=media": ROOT / "infra/boot/compute.sh"
-        }
+        self.objects = {}  # by path: all that needs the token
         answer = self._answer
 
         class Handler(BaseHTTPRequestHandler):
@@ -43,10 +43,19 @@ class MetadataServer:
         host = f"127.0.0.1:{self._server.server_port}"
         self.env = {"GCE_METADATA_HOST": host, "STORAGE_EMULATOR_HOST": f"http://{host}"}
 
+    @classmethod
+    def of_node(cls, cluster, node, address):
+        server = cls(boot.metadata(cluster, node), node.name(cluster.name), address)
+        server.store("boot-script", script("compute"))
+        return server
+
+    def store(self, setting, text):
+        self.objects[f"/download/storage/v1/{self.values[f'attributes/tidegate-{setting}']}"] = text
+
     def _answer(self, path, headers):
         if path in self.objects:
             allowed = headers["Authorization"] == f"Bearer {_TOKEN}"
-            return (200, self.objects[path].read_text()) if allowed else (401, "Anonymous caller")
+            return (200, self.objects[path]) if allowed else (401, "Anonymous caller")
         key = path.removeprefix(_INSTANCE)
         if headers["Metadata-Flavor"] != "Google" or key in self.refused:
             return 403, "Forbidden"

@@ -26,11 +26,11 @@ partitions:
   batch:
     nodesets: [cpu]
 """
-REAL = "awk bash cat chmod curl cut grep head install mkdir sed stat tail timeout uname"
+REAL = "awk bash cat chmod cp curl cut grep head install mkdir mv rm sed sort stat tail timeout uname"
 SLURM = ("slurmd", "scontrol", "sinfo", "munged", "mount.nfs")
 STAND_INS = {
     **dict.fromkeys(("chown", "munged", "mount.nfs", "runuser", "sleep", "systemctl", "systemd-run", "umount"), ""),
-    **dict.fromkeys(("useradd", "usermod", "ubuntu-drivers", "nvidia-smi", "mount.gcsfuse", "mount.lustre"), ""),
+    **dict.fromkeys(("groupadd", "useradd", "usermod", "ubuntu-drivers", "nvidia-smi", "mount.gcsfuse", "mount.lustre"), ""),
     "slurmd": "echo slurm-wlm 23.11.4",
     "sinfo": "echo 10.128.0.7",
     "scontrol": """cat <<'END'
@@ -79,7 +79,9 @@ class Machine:
 
     def boot(self, nodeset="cpu", number=3, more="", values=(), prepare=lambda server: None, **env):
         """Returns the step that failed, or None. PATH holds nothing that could change the real machine."""
-        server = MetadataServer(parse((CONFIG + more).encode(), "test"), Node(nodeset, number), "10.128.0.7")
+        server = MetadataServer.of_node(
+            parse((CONFIG + more).encode(), "test"), Node(nodeset, number), "10.128.0.7"
+        )
         server.values |= dict(values)
         prepare(server)
         self._log.write_text("")
@@ -188,9 +190,7 @@ def test_a_tpu_host_can_do_it_all_in_a_container(machine):
     worker = {"attributes/agent-worker-number": "0"}
     assert machine.boot("box", 0, values=worker) is None
     assert (machine.root / "password").read_text().strip() == "ya29.a-token"
-    assert machine.ran("systemd-run")[0].endswith(
-        " bash us-docker.pkg.dev/p/r/slurm:1 /opt/tidegate/compute.sh"
-    )
+    assert machine.ran("systemd-run")[0].endswith(" bash us-docker.pkg.dev/p/r/slurm:1 /opt/tidegate/boot.sh")
     assert not machine.ran("mount")
 
     shutil.rmtree(machine.root / "run/systemd")

@@ -125,7 +125,7 @@ def test_a_stock_debian_joins_a_real_controller_and_runs_a_job(tmp_path, request
         node.run(f"dpkg-divert --no-rename --divert {real}.unused {real}")
     node.run("! command -v slurmd")
     node.write("sbin/fs.d/mount.nfs", MOUNT_NFS)
-    server = MetadataServer(parse(config.read_bytes(), "test"), Node("cpu", 1), "127.0.0.7")
+    server = MetadataServer.of_node(parse(config.read_bytes(), "test"), Node("cpu", 1), "127.0.0.7")
     request.addfinalizer(server.close)
     wait_for(lambda: time.time() > resumed + 4, PATIENCE)  # Slurm works out the boot's time in whole seconds
     boot = node.start(server.startup_script, server.env)

@@ -45,6 +45,7 @@ class Project:
             "builds": [],
             "statuses": [],
             "data_disks": [],
+            "images": [],
         }
         program = folder / "bin/gcloud"
         program.parent.mkdir()
@@ -73,7 +74,7 @@ class Project:
         return ending.value.code or None
 
     def changes(self):
-        reads = ("list", "describe", "get-iam-policy")
+        reads = ("list", "describe", "describe-from-family", "get-iam-policy")
         return [" ".join(call) for call in self.state["calls"] if not any(word in reads for word in call)]
 
 

@@ -99,6 +99,16 @@ def answer(state, words, flags):
             return state["subnetwork"] or sys.exit("ERROR: The resource was not found")
         case ["compute", "routers", "list"]:
             return state["routers"]
+        case ["compute", "images", "describe-from-family", family]:
+            return {} if family in state["images"] else sys.exit("ERROR: The resource was not found")
+        case ["compute", "images", "create", _]:
+            state["images"].append(flags["family"])
+        case ["compute", "instances", "create", _]:
+            files = (pair.split("=") for pair in flags["metadata-from-file"].split(","))
+            state["builder"] = {key: Path(path).read_text() for key, path in files}
+        case ["compute", "instances", "get-serial-port-output", _]:
+            start = int(flags["start"])
+            return {"contents": state["console"][start : start + 70], "next": str(start + 70)}
         case ["compute", *rest]:
             return machines(state, rest, flags)
         case ["services", "enable", *apis]:

@@ -48,7 +48,7 @@ def test_gclouds_loader_takes_it(with_gcloud_library):
         ("", "", []),
         ("${_ACTION}", "${_ACTOIN}", ["substitutions"]),
         ("[test, check]", "[test, chekc]", ["waitFor"]),
-        ("timeout: 3600s", "timeout: banana", ["timeout"]),
+        ("timeout: 7200s", "timeout: banana", ["timeout"]),
         ("id: install\n    name: python:3.13-slim", "id: install", ["name"]),
     ],
 )
@@ -96,25 +96,20 @@ def test_the_steps_before_the_apply_pass_on_what_a_deploy_uploads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("action", "failures", "status", "tries"),
-    [("apply", 0, 0, 1), ("destroy", 2, 0, 3), ("apply", 3, 1, 3), ("plan", 0, 2, 0)],
+    ("statuses", "status", "tries"), [("0", 0, 1), ("1 1 0", 0, 3), ("1 1 1", 1, 3), ("3 0", 3, 1)]
 )
-def test_the_apply_keeps_its_state_in_the_bucket_and_tries_three_times(
-    tmp_path, action, failures, status, tries
-):
+def test_the_apply_keeps_its_state_in_the_bucket_and_tries_three_times(tmp_path, statuses, status, tries):
     (tmp_path / "workspace/infra").mkdir(parents=True)
-    (log := tmp_path / "log").touch()
+    log = tmp_path / "log"
     stand_ins = {
-        "terraform": f'echo "$*" >>{log}; [ "$1" = init ] || [ "$(wc -l <{log})" -gt {failures + 1} ]',
+        "terraform": f'echo "$*" >>{log}',
+        "workspace/infra/run": f'echo "$*" >>{log}; set -- - {statuses}; shift $(($(wc -l <{log}) - 1)); exit $1',
         "sleep": "",
     }
     for name, text in stand_ins.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / name).chmod(0o755)
-    done = run_step("apply", tmp_path / "workspace", {"PATH": f"{tmp_path}:/usr/bin:/bin"}, action)
-    calls = log.read_text().splitlines()
-    assert (done.returncode, sum(call.startswith(f"{action} -auto-approve") for call in calls)) == (
-        status,
-        tries,
-    )
-    assert not tries or "-backend-config=bucket=state-bucket" in calls[0]
+    done = run_step("apply", tmp_path / "workspace", {"PATH": f"{tmp_path}:/usr/bin:/bin"}, "destroy")
+    first, *calls = log.read_text().splitlines()
+    assert (done.returncode, calls) == (status, ["destroy"] * tries)
+    assert "-backend-config=bucket=state-bucket" in first

@@ -195,10 +195,17 @@ for words in json.load(sys.stdin):
 
 
 def test_the_real_gcloud_can_parse_every_command(with_gcloud_library, project):
-    edit(project, ("alerts:", "storage: {bucket: mine}\nalerts:"))
+    edit(
+        project,
+        ("alerts:", "storage: {bucket: mine}\nimage: true\nalerts:"),
+        (
+            "partitions:",
+            "  tpu: {kind: tpu, accelerator_type: v3-8, runtime_version: r, zones: us-central1-a}\npartitions:",
+        ),
+    )
     commands = []
-    for command in ("deploy", "destroy"):
-        assert project.run(command, "--dry-run") is None
+    for command in ("deploy", "destroy", "image build"):
+        assert project.run(*command.split(), "--dry-run") is None
         commands += [shlex.split(line)[2:] for line in project.output.splitlines() if line.startswith("$ ")]
     done = with_gcloud_library(_PARSE, json.dumps([*commands, ["builds", "list", "--no-such-flag"]]))
     assert done.stdout.count("parsed") == len(commands) > 50, done.stderr

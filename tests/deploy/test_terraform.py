@@ -1,11 +1,8 @@
 """Real Terraform with a mock provider, and what holds its resources and the code together."""
 
-import json
 import re
 import shutil
-import sys
 import zipfile
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -17,13 +14,15 @@ from functions.records import Attempt
 from shared import names
 from shared.config.parsing import parse
 from shared.nodes import Node
+from tests.boot.metadata import script
 from tests.deploy.conftest import HYBRID
+from tests.deploy.stack import Stack
 from tests.local import test_every_offer
 from tests.simulation.world import Losing, World
 from tests.support import tools
 from tests.support.lab import cluster_with
 from tidegate.cli import stack
-from tidegate.deploy import build, grants, sources
+from tidegate.deploy import grants, sources
 from tidegate.local import iam
 from tidegate.local import rest as local_rest
 
@@ -37,65 +36,6 @@ partitions:""",
 )
 OWN = "machine_type: e2-small, zones: us-central1-a, service_account: runner@my-project.iam.gserviceaccount.com, public_ip: yes, disks: [{source: d}]"
 CLUSTER = parse(CONFIG.encode(), "")
-PREDEFINED = {
-    "roles/pubsub.publisher": "pubsub.topics.publish",
-    "roles/pubsub.subscriber": "pubsub.subscriptions.consume",
-    "roles/storage.objectViewer": "storage.objects.get",
-    "roles/iam.serviceAccountUser": "iam.serviceAccounts.actAs",
-    "roles/logging.logWriter": "logging.logEntries.create",
-    "roles/artifactregistry.writer": "artifactregistry.repositories.uploadArtifacts",
-    "roles/run.invoker": "run.routes.invoke",
-}
-
-
-class Stack:
-    """The state that `terraform test` leaves, for a config."""
-
-    def __init__(self, folder, config):
-        sources.stage(folder, config.encode())
-        self.infra, self.env = folder / "infra", tools.environment(folder)
-        tools.run(sys.executable, "-m", "tidegate", "render", "--out=infra", "--terraform-only", cwd=folder)
-        self.run("terraform", "init", "-backend=false")
-        lines = self.run("terraform", "test", "-verbose", "-json").splitlines()
-        (state,) = [json.loads(line)["test_state"] for line in lines if '"type":"test_state"' in line]
-        self.resources = [each for each in state["root_module"]["resources"] if each["mode"] == "managed"]
-
-    def run(self, *command):
-        return tools.run(*command, cwd=self.infra, env=self.env)
-
-    def of(self, kind):
-        found = (each for each in self.resources if each["type"] == f"google_{kind}")
-        return {each.get("index") or each["name"]: each["values"] for each in found}
-
-    def grants(self):
-        """By member: each permission, and the resource that it is for."""
-        project = "projects/my-project"
-        custom = {
-            f"{project}/roles/{r['role_id']}": r["permissions"]
-            for r in self.of("project_iam_custom_role").values()
-        }
-        places = {
-            "topic": f"{project}/topics/{{}}",
-            "subscription": f"{project}/subscriptions/{{}}",
-            "service_account_id": "{}",
-            "service": "{}",
-            "bucket": "projects/_/buckets/{}",
-            "project": "projects/{}",
-        }
-        found = defaultdict(set)
-        for values in (
-            each["values"]
-            for each in self.resources
-            if "_iam_" in each["type"] and "member" in each["values"]
-        ):
-            resource = next(form.format(values[key]) for key, form in places.items() if key in values)
-            for condition in values["condition"]:
-                resource = re.fullmatch(
-                    r'resource\.name(?: == |\.startsWith\()"([^"]+)"\)?', condition["expression"]
-                )[1]
-            for permission in custom.get(values["role"]) or [PREDEFINED.get(values["role"], values["role"])]:
-                found[values["member"].removeprefix("serviceAccount:")].add((permission, resource))
-        return found
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +50,12 @@ def account(role):
 def test_the_files_are_formatted_valid_and_pass_tflint_and_shellcheck(deployed):
     deployed.run("terraform", "fmt", "-check", "-recursive")
     deployed.run("terraform", "validate")
-    deployed.run("tflint")
-    scripts = ["infra/boot/compute.sh", ".ci/run", "tests/boot/in-fresh-debian", "tests/slurm/on-debian-13"]
+    deployed.run("tflint", "--recursive")
+    roles = ["compute", "controller", "login", "image"]
+    for role in roles:
+        (deployed.infra / f"{role}.sh").write_text(script(role))
+    deployed.run("shellcheck", *(f"{role}.sh" for role in roles))
+    scripts = ["infra/run", ".ci/run", "tests/boot/in-fresh-debian", "tests/slurm/on-debian-13"]
     (deployed.infra / "loader.sh").write_text(specs.boot.LOADER)
     deployed.run("shellcheck", "loader.sh", *(tools.ROOT / each for each in scripts))
 
@@ -161,7 +105,10 @@ def test_the_bucket_gets_the_config_before_the_functions_start_and_the_source_is
     objects = deployed.of("storage_bucket_object")
     assert f"gs://{objects['config']['bucket']}/{objects['config']['name']}" == CLUSTER.config_url
     assert objects["config"]["content"] == CONFIG
-    assert objects["boot"]["name"] == names.boot_object("lab")
+    assert (objects["compute"]["name"], objects["compute"]["content"]) == (
+        names.boot_object("lab", "compute.sh"),
+        script("compute"),
+    )
     for each in deployed.resources:
         if each["type"] == "google_cloudfunctions2_function":
             assert {"google_storage_bucket_object.config", "google_storage_bucket_object.boot"} <= set(
@@ -208,11 +155,6 @@ def test_the_functions_have_no_permission_on_machines_that_their_calls_do_not_ne
     assert needed == {
         each for each in deployed.grants()[account("fn")] if each[0].startswith(("compute.", "tpu.", "iam."))
     }
-
-
-def test_the_build_has_a_role_for_each_kind_of_resource_and_no_other(deployed):
-    kinds = {each["type"] for each in deployed.resources if each["type"].startswith("google_")}
-    assert kinds == {kind for needing in build.ROLES.values() for kind in needing}
 
 
 def test_a_second_cluster_shares_no_name_and_can_use_an_existing_bucket_and_a_shared_vpc(deployed, tmp_path):

@@ -127,9 +127,17 @@ class Promises:
             d["id"] for d in world.compute.disks.values() if "users" not in d and d["labels"]
         }
 
+    def _left_down(self, node):
+        """Slurm set it down under an admin's drain that the agent never saw, so it keeps the admin's reason."""
+        return (
+            node.name not in self.drains and node.base == "down" and node.reason == self._asked.get(node.name)
+        )
+
     def _at_rest(self):
         world, wanted = self._world, 0
         for node in world.slurm.nodes.values():
+            if self._left_down(node):
+                continue
             if node.name in self.drains:
                 if "drain" not in node.flags or node.reason != self.drains[node.name]:
                     return False
@@ -152,7 +160,10 @@ class Promises:
         self._require(cleared, "something leaked")
 
         def blocked(job):
-            return sum(node.name not in self.drains for node in job.candidates) < job.count
+            return (
+                sum(node.name not in self.drains and not self._left_down(node) for node in job.candidates)
+                < job.count
+            )
 
         def finished():
             # Also those that the agent put back though it need not have seen them.

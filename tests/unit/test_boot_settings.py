@@ -2,7 +2,7 @@
 
 import pytest
 
-from functions import boot
+from shared import boot
 from shared.config import images
 from shared.nodes import Node
 from tests.support.tools import ROOT

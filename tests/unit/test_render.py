@@ -150,6 +150,7 @@ def test_without_smt_slurm_is_told_of_the_cores_alone(render):
 def test_resume_timeout_allows_for_the_time_in_a_queue(render, keys, seconds):
     conf = render(CPU_ONLY % f"machine_type: a2-highgpu-1g, fallbacks: [{{provisioning: flex_start}}]{keys}")
     assert f"ResumeTimeout={seconds}" in conf["cloud.conf"]
+    assert line(conf["cloud.conf"], "SuspendTimeout") == f"SuspendTimeout={seconds - 600}"
 
 
 def test_external_nodes_get_room_beside_the_sites_and_ours(render):

@@ -6,7 +6,7 @@ import typer
 
 from shared.config.faults import ConfigError
 from shared.hostlist import HostlistError
-from tidegate.cli import configure, deploy, install, operate, simulate
+from tidegate.cli import configure, deploy, image, install, operate, own_controller, simulate
 from tidegate.cli.options import Refusal
 from tidegate.controller.ledger import LedgerError
 from tidegate.controller.site import SiteError
@@ -36,6 +36,10 @@ controller = typer.Typer(
 )
 controller.command()(install.install)
 controller.command()(install.uninstall)
+controller.command()(own_controller.configure)
+images = typer.Typer(help="Bake Slurm, drivers and packages into an image.", no_args_is_help=True)
+images.command()(image.build)
+app.add_typer(images, name="image")
 app.add_typer(controller, name="controller")
 
 

@@ -6,7 +6,7 @@ import typer
 
 from shared import names
 from tidegate.cli import options
-from tidegate.deploy import preflight
+from tidegate.deploy import preflight, servers
 from tidegate.deploy.build import Build
 from tidegate.deploy.gcloud import Gcloud
 from tidegate.deploy.teardown import Teardown
@@ -28,12 +28,23 @@ def deploy(config: options.Config = options.DEFAULT_CONFIG, dry_run: _DryRun = F
     build = Build(cluster, gcloud)
     build.bootstrap()
     build.run("apply", content)
-    if not dry_run:
+    if dry_run:
+        return
+    if cluster.controller.vm:
+        typer.echo(f"\n{cluster.name} is deployed. New servers take some minutes to set themselves up.")
+    else:
         account = names.account(cluster.project, cluster.name, "ctl")
         typer.echo(
             f"\n{cluster.name} is deployed. On the controller, with the credentials of {account}, run:"
         )
         typer.echo(f"  tidegate controller install --config {cluster.config_url}")
+    if cluster.servers:
+        typer.echo("To log in:")
+        for command in servers.how_to_log_in(cluster).values():
+            typer.echo(f"  {command}")
+        typer.echo(
+            "A server that was running already takes up changes with: sudo google_metadata_script_runner startup"
+        )
 
 
 def destroy(
@@ -42,7 +53,11 @@ def destroy(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     delete_data_disks: Annotated[
         bool,
-        typer.Option("--delete-data-disks", help="Also delete your own disks that have the cluster's label."),
+        typer.Option(
+            "--delete-data",
+            "--delete-data-disks",
+            help="Also delete the cluster's disks, Filestore instances and accounting.",
+        ),
     ] = False,
 ) -> None:
     """Stop launches, delete every machine of the cluster, busy or not, and then its stack.
@@ -57,10 +72,13 @@ def destroy(
         typer.echo(
             f"\nThis deletes {cluster.name} from {cluster.project}. Machines, with their jobs: {machines}."
         )
-        if typer.prompt(f"Data disks are {disks}. Type the cluster's name to go on").strip() != cluster.name:
+        if typer.prompt(f"Its data is {disks}. Type the cluster's name to go on").strip() != cluster.name:
             raise options.Refusal("That is not its name, so nothing was deleted.")
     teardown.run(content)
     if not dry_run:
-        typer.echo(f"\n{cluster.name} is gone. On the controller, run: tidegate controller uninstall")
+        then = "" if cluster.controller.vm else " On the controller, run: tidegate controller uninstall"
+        typer.echo(f"\n{cluster.name} is gone.{then}")
+    if servers.holds_data(cluster) and not delete_data_disks:
+        options.note("its data and its network stay, and are still billed. A deploy takes them up again")
     if teardown.kept_disks:
         options.note(f"these disks stay, and are still billed: {', '.join(teardown.kept_disks)}")

@@ -22,6 +22,12 @@ def agent(
     config: options.Config = options.DEFAULT_CONFIG,
     state_dir: options.StateDir = None,
     sync_seconds: Annotated[float, typer.Option(min=0.5, help="How often to publish every want.")] = 60.0,
+    standby: Annotated[
+        bool,
+        typer.Option(
+            "--standby", help="If another agent has the state folder, wait, and take over when it ends."
+        ),
+    ] = False,
 ) -> None:
     """Run the agent beside slurmctld, as SlurmUser, until SIGTERM.
 
@@ -31,7 +37,7 @@ def agent(
 
     logs.send_to(sys.stdout)
     try:
-        service.serve(config, options.working_config(config, state_dir)[1], sync_seconds)
+        service.serve(config, options.working_config(config, state_dir)[1], sync_seconds, standby)
     except service.AlreadyRunning as error:
         raise options.Refusal(error) from None
 

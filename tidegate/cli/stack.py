@@ -135,7 +135,9 @@ class Stack:
 
     def _subscribe(self, functions_url: str) -> Delivery:
         pubsub, project, name = self.cloud.pubsub, self._cluster.project, self._cluster.name
-        topics = {channel: names.topic(project, name, channel) for channel in names.CHANNELS}
+        topics = {
+            channel: names.topic(project, name, channel) for channel in (*names.CHANNELS, names.JOBS_CHANNEL)
+        }
         for channel, topic in topics.items():
             pubsub.add_topic(topic)
             push = {} if channel not in TARGETS else {

@@ -32,9 +32,15 @@ class PubSub:
         return SubscriberClient()
 
     def publish(self, channel: str, data: bytes) -> None:
+        self.publish_all(channel, [data])
+
+    def publish_all(self, channel: str, messages: list[bytes]) -> None:
         topic = names.topic(self._project, self._cluster, channel)
         try:
-            self._publisher.publish(topic, data, retry=None, timeout=_TIMEOUT).result(_TIMEOUT + 5)
+            for sent in [
+                self._publisher.publish(topic, data, retry=None, timeout=_TIMEOUT) for data in messages
+            ]:
+                sent.result(_TIMEOUT + 5)
         except _ERRORS as error:
             raise Unreachable(str(error)) from None
 

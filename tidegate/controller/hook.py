@@ -4,6 +4,7 @@ Usage: python -m tidegate.controller.hook resume|suspend|resume_fail STATE_DIR C
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -49,6 +50,16 @@ def _wake_agent(ledger: Journal) -> bool:
     return True
 
 
+def _agent_runs_elsewhere(ledger: Journal) -> bool:
+    """On the other controller of a pair, where no FIFO reaches. It watches the ledger."""
+    with contextlib.suppress(FileNotFoundError), ledger.agent_lock_path.open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def _complain(state_dir: Path, message: str) -> None:
     """Slurm throws a hook's output away, so it also goes to a file."""
     from shared import logs
@@ -84,7 +95,7 @@ def main(hook: str, state: str, config: str, nodes: str | None = None, *_feature
     except (hostlist.HostlistError, OSError) as error:
         _complain(state_dir, f"the {hook} hook did nothing: {error}")
         return 1
-    if _wake_agent(ledger):
+    if _wake_agent(ledger) or _agent_runs_elsewhere(ledger):
         return 0
 
     signal.alarm(_ALONE_SECONDS)

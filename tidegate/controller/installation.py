@@ -73,8 +73,10 @@ class Installation:
 
     def _lacks(self) -> Iterator[str]:
         cluster, host = self._cluster, self._host
+        if cluster.controller.vm:
+            yield "controller.vm: the controller that Tidegate makes installs itself"
         if not cluster.controller.key_mount:
-            if not cluster.network.node_ranges:
+            if not cluster.node_ranges:
                 yield "network.node_ranges: give the ranges to which the Slurm key may be exported"
             if not host.at(f"{names.KEY_FOLDER}/munge.key").exists():
                 yield f"there is no {names.KEY_FOLDER}/munge.key; export yours, and name it in controller.key_mount"
@@ -107,7 +109,7 @@ class Installation:
     def files(self) -> dict[Path, str]:
         files = {self._host.unit: self._unit()}
         if not self._cluster.controller.key_mount:
-            files[self._host.exports] = self._exports()
+            files[self._host.exports] = exports(self._host, self._cluster)
         return files
 
     def _unit(self) -> str:
@@ -136,13 +138,6 @@ class Installation:
             "",
         ])  # fmt: skip
 
-    def _exports(self) -> str:
-        # `secure` answers only ports below 1024, which only root can use. Each reader then counts as the key's owner.
-        key = self._host.at(f"{names.KEY_FOLDER}/munge.key").stat()
-        options = f"ro,secure,all_squash,anonuid={key.st_uid},anongid={key.st_gid},no_subtree_check"
-        clients = " ".join(f"{each}({options})" for each in self._cluster.network.node_ranges)
-        return f"{MARK}\n{names.KEY_FOLDER} {clients}\n"
-
     def start(self) -> None:
         """Once the files are written."""
         host = self._host
@@ -158,6 +153,19 @@ class Installation:
         host.run("systemctl", "daemon-reload")
         host.run("systemctl", "enable", _UNIT)
         host.run("systemctl", "restart", _UNIT)
+
+
+def exports(host: Host, cluster: Cluster, folders: Sequence[str] = ()) -> str:
+    """The key, and any folders. `secure` answers only ports below 1024, which only root can use."""
+    key = host.at(f"{names.KEY_FOLDER}/munge.key")
+    uid, gid = (key.stat().st_uid, key.stat().st_gid) if key.exists() or host.live else (0, 0)
+    # Each reader counts as the key's owner. A folder is exported only while its disk is mounted.
+    rules = {names.KEY_FOLDER: f"ro,secure,all_squash,anonuid={uid},anongid={gid},no_subtree_check"}
+    rules |= dict.fromkeys(folders, "rw,secure,no_root_squash,no_subtree_check,mountpoint")
+    lines = (
+        " ".join([path, *(f"{each}({rule})" for each in cluster.node_ranges)]) for path, rule in rules.items()
+    )
+    return "\n".join([MARK, *lines, ""])
 
 
 def _mismatches(cluster: Cluster, site: Site) -> Iterator[str]:

@@ -27,6 +27,7 @@ class Journal:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "ledger"
         self.wake_path = state_dir / "agent.wake"
+        self.agent_lock_path = state_dir / "agent.lock"
         self._lock_path = state_dir / "ledger.lock"
 
     @contextmanager

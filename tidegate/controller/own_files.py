@@ -1,5 +1,6 @@
 """Writing and removing the files that Tidegate generates, and never one that it did not."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -30,4 +31,15 @@ def write(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(text, encoding="utf-8")
     draft.chmod(0o755 if text.startswith("#!") else 0o644)
+    draft.replace(path)
+
+
+def write_private(path: Path, text: str, owner: int | None) -> None:
+    """No one else can read it at any moment."""
+    refuse_others([path])
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    draft.write_text(text, encoding="utf-8")
+    os.chown(draft, -1 if owner is None else owner, -1)
     draft.replace(path)

@@ -1,38 +1,43 @@
 """Running the agent: as a service, or for one pass from a hook when no service is running."""
 
+import errno
 import fcntl
 import os
 import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from shared import logs
 from shared.clock import Clock, backoff
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
 from shared.config.source import ConfigSource
-from tidegate.controller import google, signals, slurm
+from tidegate.controller import google, job_export, observability, signals, slurm
 from tidegate.controller.agent import Agent
 from tidegate.controller.journal import Journal
 from tidegate.controller.last_config import LastConfig
 from tidegate.controller.ledger import Ledger, LedgerError
 
 _READ_SLURM_EVERY = 5.0
-_EXPECTED = (google.Unreachable, ConfigError, LedgerError, OSError)
+_EXPECTED = (google.Unreachable, ConfigError, LedgerError, slurm.SlurmError, OSError)
 
 
 class AlreadyRunning(Exception):
     pass
 
 
+def _runner(cluster: Cluster) -> slurm.Run:
+    return slurm.runner(os.environ.get("TIDEGATE_SLURM_BIN") or cluster.controller.slurm_bin)
+
+
 def _connect(cluster: Cluster, state_dir: Path, since: float) -> tuple[Agent, google.PubSub]:
     pubsub = google.PubSub(cluster.project, cluster.name)
-    run = slurm.runner(os.environ.get("TIDEGATE_SLURM_BIN") or cluster.controller.slurm_bin)
-    return Agent(cluster, state_dir, run, pubsub.publish, Clock(), since), pubsub
+    return Agent(cluster, state_dir, _runner(cluster), pubsub.publish, Clock(), since), pubsub
 
 
 def one_pass(config: str, state_dir: Path, log: TextIO, since: float) -> int:
@@ -50,18 +55,53 @@ def one_pass(config: str, state_dir: Path, log: TextIO, since: float) -> int:
     return 0
 
 
-def serve(config: str, state_dir: Path, sync_seconds: float) -> None:
-    """Until SIGTERM or SIGINT. Each thread can be ended at any point, so none is waited for."""
-    source = ConfigSource(config, google.download, LastConfig(state_dir))
-    agent, pubsub = _connect(source.current(), state_dir, time.time())
-    Ledger(state_dir).peek(agent.cluster)
-    lock = (state_dir / "agent.lock").open("ab")
+def _take_over(path: Path, standby: bool) -> BinaryIO:
+    lock = path.open("ab")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise AlreadyRunning(f"another agent is using {state_dir}") from None
+        if not standby:
+            raise AlreadyRunning(f"another agent is using {path.parent}") from None
+        logs.info("another agent is active, and this one stands by")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def _keep(lock: BinaryIO) -> float:
+    """NFS 4 gives the lock away once this machine has been out of reach, and from then on refuses its writes."""
+    try:
+        lock.truncate(0)
+        os.write(lock.fileno(), socket.gethostname().encode())
+        os.fsync(lock.fileno())
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ESTALE):
+            logs.error("the agent has lost its lock, and ends", error=str(error))
+            os._exit(1)
+        raise
+    return _READ_SLURM_EVERY
+
+
+def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = False) -> None:
+    """Until SIGTERM or SIGINT. Each thread can be ended at any point, so none is waited for."""
+    source, ledger = ConfigSource(config, google.download, LastConfig(state_dir)), Journal(state_dir)
+    Ledger(state_dir).peek(source.current())
+    lock = _take_over(ledger.agent_lock_path, standby)
+    agent, pubsub = _connect(source.current(), state_dir, time.time())
     to_publish, to_compare = threading.Event(), threading.Event()
-    listener = _Listener(Journal(state_dir).wake_path)
+    listener = _Listener(ledger.wake_path, ledger.path if standby else None)
+
+    def keep_lock() -> float:
+        return _keep(lock)
+
+    def list_targets() -> float:
+        if agent.cluster.observability:
+            observability.write_targets(agent.cluster, state_dir, time.time())
+        return _READ_SLURM_EVERY
+
+    def export_jobs() -> float:
+        if agent.cluster.exports_jobs:
+            job_export.export(_runner(agent.cluster), pubsub.publish_all, state_dir, time.time())
+        return sync_seconds
 
     def listen() -> float:
         if listener.wait():
@@ -94,6 +134,9 @@ def serve(config: str, state_dir: Path, sync_seconds: float) -> None:
 
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
+        *([(keep_lock, None)] if standby else []),
+        (list_targets, None),
+        (export_jobs, None),
         (listen, None),
         (publish, to_publish),
         (sync, None),
@@ -123,8 +166,11 @@ def _repeat(job: Callable[[], float], wake: threading.Event) -> None:
 class _Listener:
     """Reads the FIFO that hooks write to, and makes it anew if it is removed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ledger: Path | None) -> None:
+        """Given the ledger, it also watches that, for the hooks of another controller."""
         self._path = path
+        self._ledger = ledger
+        self._size = 0
         self._fifo = self._open()
 
     def _open(self) -> int:
@@ -136,6 +182,9 @@ class _Listener:
     def wait(self) -> bool:
         if select.select([self._fifo], [], [], 1.0)[0]:
             return bool(os.read(self._fifo, 65_536))
+        if self._ledger and self._ledger.exists() and (size := self._ledger.stat().st_size) != self._size:
+            self._size = size
+            return True
         if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self._fifo)):
             old, self._fifo = self._fifo, self._open()
             os.close(old)

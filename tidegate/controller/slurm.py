@@ -64,13 +64,15 @@ _SEQUENCES = {
 
 def runner(bin_dir: str | None) -> Run:
     # A user's defaults, such as SINFO_PARTITION, would hide nodes.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_", "SCONTROL_"))}
+    env = {
+        k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_", "SCONTROL_", "SACCT_"))
+    }
 
     def run(command: Sequence[str]) -> str:
         try:
             done = subprocess.run(
                 [Path(bin_dir, command[0]) if bin_dir else command[0], *command[1:]],
-                env={"PATH": "/usr/local/bin:/usr/bin:/bin"} | env,
+                env={"PATH": "/usr/local/bin:/usr/bin:/bin"} | env | {"SLURM_TIME_FORMAT": "%s"},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

@@ -103,6 +103,11 @@ def _settings(
     settings = {key: str(hook_path(hook_dir, hook)) for hook, key in HOOKS.items()}
     # By default Slurm resumes only 300 nodes a minute, and suspends 60.
     settings |= {key: "0" for key in ("ResumeRate", "SuspendRate") if key.lower() not in site.settings}
+    if (
+        queued := max(map(cluster.queue_seconds, cluster.partitions.values()), default=0)
+    ) and "suspendtimeout" not in site.settings:
+        # srun gives up on its nodes after five times this, whatever its partition says. No node takes it.
+        settings["SuspendTimeout"] = str(queued)
     static = [hostlist(cluster, name, each.static_nodes) for name, each in cluster.nodesets.items()]
     external = sum(
         n.dynamic_nodes or _EXTERNAL_NODES for n in cluster.nodesets.values() if n.kind == "external"
@@ -161,7 +166,7 @@ def _notes(cluster: Cluster, site: Site) -> Iterator[str]:
     if "idle_on_node_suspend" in parameters:
         yield "slurm.conf has idle_on_node_suspend, which clears an admin's drain whenever a node powers down"
     size = sum(nodeset.size for nodeset in cluster.nodesets.values())
-    version, width = cluster.controller.slurm_version, site.settings.get("treewidth", "50")
+    version, width = cluster.slurm_release, site.settings.get("treewidth", "50")
     if version and version < "23.11" and width.isdecimal() and int(width) < size:
         yield (
             f"before 23.11, nodes pass Slurm's messages on by name once more than {width} are up; "

@@ -15,10 +15,31 @@ _APIS = ("cloudbuild", "cloudresourcemanager", "iam", "pubsub", "serviceusage", 
 _SERVICE_AGENTS = ("pubsub", "tpu")  # Google makes these only on first use, which can be too late
 # Each role, and the kinds of Terraform resource that need it.
 ROLES = {
+    "roles/bigquery.dataOwner": [
+        "google_bigquery_dataset",
+        "google_bigquery_table",
+        "google_bigquery_table_iam_member",
+    ],
     "roles/cloudfunctions.developer": ["google_cloudfunctions2_function"],
     "roles/cloudscheduler.admin": ["google_cloud_scheduler_job"],
+    "roles/cloudsql.admin": ["google_sql_database_instance", "google_sql_user"],
+    "roles/compute.instanceAdmin.v1": [
+        "google_compute_disk",
+        "google_compute_instance",
+        "google_compute_instance_from_template",
+    ],
+    "roles/compute.networkAdmin": [
+        "google_compute_address",
+        "google_compute_forwarding_rule",
+        "google_compute_network",
+        "google_compute_router",
+        "google_compute_router_nat",
+        "google_compute_subnetwork",
+    ],
     "roles/compute.securityAdmin": ["google_compute_firewall"],
     "roles/datastore.owner": ["google_firestore_database", "google_firestore_field"],
+    "roles/dns.admin": ["google_dns_managed_zone", "google_dns_record_set"],
+    "roles/file.editor": ["google_filestore_instance"],
     "roles/iam.roleAdmin": ["google_project_iam_custom_role"],
     "roles/iam.serviceAccountAdmin": ["google_service_account", "google_service_account_iam_member"],
     "roles/logging.configWriter": ["google_logging_project_sink"],
@@ -32,6 +53,11 @@ ROLES = {
     ],
     "roles/resourcemanager.projectIamAdmin": ["google_project_iam_member"],
     "roles/run.admin": ["google_cloud_run_service_iam_member"],
+    "roles/secretmanager.admin": [
+        "google_secret_manager_secret",
+        "google_secret_manager_secret_iam_member",
+        "google_secret_manager_secret_version",
+    ],
     "roles/serviceusage.serviceUsageAdmin": ["google_project_service"],
     "roles/storage.admin": [
         "google_storage_bucket",
@@ -95,7 +121,7 @@ class Build:
         for role in sorted(ROLES.keys() - self._held_roles()):
             gcloud.patiently("projects", "add-iam-policy-binding", *self._binding(role))
 
-    def run(self, action: Literal["apply", "destroy"], config: bytes) -> None:
+    def run(self, action: Literal["apply", "destroy", "purge"], config: bytes) -> None:
         gcloud = self._gcloud
         with tempfile.TemporaryDirectory(prefix="tidegate-") as folder:
             sources.stage(Path(folder), config)
@@ -120,10 +146,10 @@ class Build:
                 )
             gcloud.pause(tries)
 
-    def remove(self) -> None:
+    def remove(self, keep_state: bool = False) -> None:
         """Undoes the bootstrap. The APIs stay on, since the project may use them."""
         gcloud = self._gcloud
-        if self.has_state() or gcloud.dry_run:
+        if not keep_state and (self.has_state() or gcloud.dry_run):
             gcloud("storage", "rm", "--recursive", f"gs://{self._bucket}")
         held = self._held_roles()
         for role in sorted(ROLES if gcloud.dry_run else held):

@@ -10,7 +10,7 @@ from typing import Any
 
 from shared.clock import backoff
 
-_TIMEOUT = 4_200  # above the build's own
+_TIMEOUT = 7_800  # above the build's own
 _TRIES_FOR_A_NEW_ACCOUNT = 9
 # By default a listing that missed a zone still succeeds.
 _ENV = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}

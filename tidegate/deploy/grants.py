@@ -18,6 +18,8 @@ def of(cluster: Cluster, role: names.Role) -> Iterator[tuple[str, str]]:
     for channel, who in table["pull"].items():
         if who == role:
             yield "pubsub.subscriptions.consume", names.subscription(project, name, channel)
+    if role == "ctl" and cluster.exports_jobs:
+        yield "pubsub.topics.publish", names.topic(project, name, names.JOBS_CHANNEL)
     readable = variables.objects(cluster)[table["read"][role]]
     yield "storage.objects.get", f"projects/_/buckets/{cluster.bucket}/objects/{readable}"
     if role != "fn":

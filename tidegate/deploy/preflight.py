@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network
 from typing import Any
 
+from shared import names
 from shared.config import images
 from shared.config.model import Cluster
 from shared.config.nodesets import Nodeset
-from tidegate.deploy import variables
+from tidegate.deploy import baking, variables
 from tidegate.deploy.gcloud import DeployError, Gcloud
 
 
@@ -22,7 +23,7 @@ def check(cluster: Cluster, gcloud: Gcloud) -> None:
 def notes(cluster: Cluster) -> Iterator[str]:
     if not cluster.alerts.emails and not cluster.alerts.channels:
         yield "alerts.emails is not set, so alerts show only in the Cloud console"
-    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.managed.values()}
+    paths = {cluster.subnetwork_of(each) for each in variables.machines(cluster).values()}
     for path in sorted(paths):
         if path.split("/")[1] != cluster.project:
             yield f"{path} is shared: its owner must add the firewall rules and the grant in docs/deploying.md"
@@ -33,47 +34,61 @@ def notes(cluster: Cluster) -> Iterator[str]:
 
 def _in_the_file(cluster: Cluster) -> Iterator[str]:
     controller, network = cluster.controller, cluster.network
-    if not controller.address:
-        yield "controller.address: give the address at which the nodes reach slurmctld"
-    elif controller.address == "localhost" or controller.address.startswith(("127.", "0.")):
+    if not cluster.controllers:
+        yield "controller.address: give the address at which the nodes reach slurmctld, or give controller.vm"
+    elif controller.address == "localhost" or (controller.address or "").startswith(("127.", "0.")):
         yield f"controller.address: no other machine can reach {controller.address}"
-    elif variables.ruled_subnetworks(cluster) and not variables.trusted(cluster):
+    elif (
+        not controller.vm
+        and (network.create or variables.ruled_subnetworks(cluster))
+        and network.firewall
+        and not variables.trusted(cluster)
+    ):
         yield "network.trusted_ranges: the firewall needs the controller's range, since its address is a name"
-    if not network.node_ranges and not controller.key_mount:
-        yield "network.node_ranges: give the subnetworks' ranges, to which the controller exports the Slurm key"
-    for name, nodeset in cluster.managed.items():
-        if not nodeset.subnetwork and "subnetwork" not in network.model_fields_set:
-            yield "network.subnetwork: name one from which the controller can be reached"
-        if nodeset.size:
-            yield from _image(cluster, name, nodeset)
+    if not cluster.node_ranges and (cluster.filesystems or not controller.key_mount):
+        yield "network.node_ranges: give the subnetworks' ranges, to which the key and the filesystems are exported"
+    for key, machine in variables.machines(cluster).items():
+        if not (machine.subnetwork or network.create or "subnetwork" in network.model_fields_set):
+            yield "network.subnetwork: name one from which the controller can be reached, or set network.create"
+        name = key.removeprefix("nodesets.")
+        if machine.size or name == key:
+            mounts = cluster.mounts_in([cluster, machine] if name == key else cluster.steps_of(name))
+            yield from _image(cluster, key, machine, any(mount.type == "lustre" for mount in mounts))
 
 
-def _image(cluster: Cluster, name: str, nodeset: Nodeset) -> Iterator[str]:
-    image, version = cluster.image_of(nodeset), cluster.controller.slurm_version
-    if nodeset.instance_template and not nodeset.image:
+def _image(cluster: Cluster, key: str, machine: Nodeset, lustre: bool) -> Iterator[str]:
+    image, version = cluster.image_of(machine), cluster.slurm_release
+    if machine.instance_template and not machine.image:
         return
-    if nodeset.container_image or (nodeset.kind == "vm" and not images.is_stock(image)):
+    if machine.container_image or (machine.kind == "vm" and not images.is_stock(image)):
         return
-    own = "a container_image" if nodeset.kind == "tpu" else "an image"
-    if cluster.network.egress == "none" and not nodeset.public_ip:
+    own = "a container_image" if machine.kind == "tpu" else "an image"
+    if cluster.egress in ("none", "isolated") and not machine.public_ip:
         yield (
-            f"nodesets.{name}: a stock image installs Slurm at boot, and has no way to reach its packages. "
-            f"Set network.egress to nat or routed, or give the nodeset public_ip, or {own} that has Slurm"
+            f"{key}: a stock image installs Slurm at boot, and has no way to reach its packages. "
+            f"Set network.egress to nat or routed, or give it public_ip, or {own} that has Slurm"
         )
-    if any(mount.type == "lustre" for mount in cluster.mounts_of(name)):
-        yield f"nodesets.{name}: a stock image has no Lustre client; give {own} that has"
-    if nodeset.kind == "tpu":
+    if lustre:
+        yield f"{key}: a stock image has no Lustre client; give {own} that has"
+    if machine.kind == "tpu":
         return
     if not version:
         yield "controller.slurm_version: give what `sinfo --version` prints, so that a stock image can match it"
-    elif (has := images.slurm_of(image)) and has not in images.node_releases(version):
-        yield f"nodesets.{name}: {image} has Slurm {has}, which cannot talk to {version}; give {own} that can"
+    elif (has := images.slurm_of(image)) and has not in (
+        [version] if key == "controller.vm" else images.node_releases(version)
+    ):
+        yield f"{key}: {image} has Slurm {has}, which cannot talk to {version}; give {own} that can, or set image.slurm"
 
 
 def _in_the_project(cluster: Cluster, gcloud: Gcloud) -> Iterator[str]:
+    for arm in baking.architectures(cluster) if cluster.image else ():
+        try:
+            gcloud("compute", "images", "describe-from-family", names.image_family(cluster.name, arm))
+        except DeployError as error:
+            yield f"image: run `tidegate image build` first. {error}"
     users: dict[str, list[Nodeset]] = {}
-    for nodeset in cluster.managed.values():
-        users.setdefault(cluster.subnetwork_of(nodeset), []).append(nodeset)
+    for machine in () if cluster.network.create else variables.machines(cluster).values():
+        users.setdefault(cluster.subnetwork_of(machine), []).append(machine)
     for path, nodesets in users.items():
         try:
             subnetwork = gcloud("compute", "networks", "subnets", "describe", path)
@@ -82,7 +97,7 @@ def _in_the_project(cluster: Cluster, gcloud: Gcloud) -> Iterator[str]:
             continue
         if subnetwork:
             yield from _subnetwork(cluster, path, subnetwork, any(not each.public_ip for each in nodesets))
-        if cluster.network.egress == "nat" and path.split("/")[1] == cluster.project:
+        if cluster.egress == "nat" and path.split("/")[1] == cluster.project:
             routers = gcloud("compute", "routers", "list", f"--regions={path.split('/')[3]}")
             if subnetwork and not any(_has_nat(router, subnetwork) for router in routers):
                 yield f"network.egress: no Cloud NAT serves {path}"
@@ -101,7 +116,7 @@ def _subnetwork(cluster: Cluster, path: str, subnetwork: dict[str, Any], private
     exported = any(addresses.subnet_of(IPv4Network(each)) for each in network.node_ranges)
     if not exported and not cluster.controller.key_mount:
         yield f"network.node_ranges: add {addresses}, the range of {path}"
-    if private and network.egress == "none" and not subnetwork.get("privateIpGoogleAccess"):
+    if private and cluster.egress == "none" and not subnetwork.get("privateIpGoogleAccess"):
         yield f"network.subnetwork: turn on Private Google Access for {path}, so that nodes can read the bucket"
 
 

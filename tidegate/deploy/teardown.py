@@ -8,6 +8,7 @@ from typing import Any
 from shared import names
 from shared.config.model import Cluster
 from shared.names import CLUSTER_LABEL, GENERATION_LABEL
+from tidegate.deploy import servers
 from tidegate.deploy.build import Build
 from tidegate.deploy.gcloud import DeployError, Gcloud
 
@@ -55,9 +56,10 @@ class Teardown:
         self._sweep()
         if build.has_state() or gcloud.dry_run:
             build.bootstrap()
-            build.run("destroy", config)
+            build.run("purge" if self._delete_data_disks else "destroy", config)
             self._sweep()  # for a create that was let in just as the account was disabled
-        build.remove()
+        # With Terraform's state, a later deploy takes the data up again.
+        build.remove(keep_state=servers.holds_data(self._cluster) and not self._delete_data_disks)
 
     def _list(self, api: str, *words: str) -> list[dict[str, Any]]:
         on = f"{api}.googleapis.com" in self._apis or self._gcloud.dry_run

@@ -6,11 +6,27 @@ from ipaddress import IPv4Address, IPv4Network
 from yaml.reader import Reader
 
 from shared import names
+from shared.config.hosting_checks import hosts
 from shared.config.model import Cluster
+from shared.config.nodesets import Nodeset
+from tidegate.deploy import servers
+
+_IAP = "35.235.240.0/20"
 
 
 def of(cluster: Cluster, content: bytes) -> dict[str, object]:
     project, name = cluster.project, cluster.name
+    network, vm, data = cluster.network, cluster.controller.vm, servers.data(cluster)
+    iap = bool(cluster.servers or network.create) if network.iap_ssh is None else network.iap_ssh
+    apis = {
+        "bigquery": data["dataset"],
+        "dns": cluster.egress == "isolated",
+        "file": data["filestores"],
+        "iap": iap,
+        "oslogin": cluster.os_login,
+        "secretmanager": data["sql"],
+        "sqladmin": data["sql"],
+    }
     subnetworks = {}
     for path in ruled_subnetworks(cluster):
         _, _, _, region, _, short = path.split("/")
@@ -25,7 +41,25 @@ def of(cluster: Cluster, content: bytes) -> dict[str, object]:
         "topics": {each: names.topic(project, name, each).rpartition("/")[2] for each in names.CHANNELS},
         "accounts": {role: names.account(project, name, role) for role in typing.get_args(names.Role)},
         "own_node_accounts": sorted(own_node_accounts(cluster)),
-        "firewall": {"tag": names.network_tag(name), "subnetworks": subnetworks, "trusted": trusted(cluster)},
+        "own_controller_account": vm and vm.service_account,
+        "more_apis": [api for api, needed in apis.items() if needed],
+        "network": {
+            "subnetwork": cluster.subnetwork_of(Nodeset()),
+            "ranges": cluster.made_ranges,
+            "egress": cluster.egress if network.create else "none",
+        },
+        "firewall": {
+            "enabled": network.firewall,
+            "tag": names.network_tag(name),
+            "subnetworks": subnetworks,
+            "trusted": trusted(cluster),
+            "controller_tag": names.controller_tag(name) if vm else None,
+            "controller_ports": _controller_ports(cluster),
+            "ssh_ranges": [*([_IAP] if iap else []), *network.ssh_ranges],
+        },
+        "servers": {each.name: servers.server(cluster, each) for each in cluster.servers},
+        "log_in": servers.how_to_log_in(cluster),
+        "data": data,
         "alerts": cluster.alerts.model_dump(),
     }
 
@@ -34,20 +68,36 @@ def objects(cluster: Cluster) -> dict[str, str]:
     return {"config": names.config_object(cluster.name), "boot": names.boot_object(cluster.name)}
 
 
+def _controller_ports(cluster: Cluster) -> list[str]:
+    given = {key.lower(): value for key, value in cluster.slurm.conf.items()}
+    dbd = [given.get("accountingstorageport", "6819")] if cluster.accounting else []
+    return [str(cluster.controller.port), *dbd, "2049", given.get("srunportrange", names.SRUN_PORTS)]
+
+
 def own_node_accounts(cluster: Cluster) -> set[str]:
-    usual = names.account(cluster.project, cluster.name, "node")
-    return {cluster.account_of(nodeset) for nodeset in cluster.managed.values()} - {usual}
+    machines = (*cluster.managed.values(), *cluster.login.values())
+    return {cluster.account_of(each) for each in machines} - {
+        names.account(cluster.project, cluster.name, "node")
+    }
+
+
+def machines(cluster: Cluster) -> dict[str, Nodeset]:
+    """Each nodeset and each kind of server, by its key in the file."""
+    found = {f"nodesets.{name}": nodeset for name, nodeset in cluster.managed.items()}
+    return found | {".".join(map(str, key)): host.as_nodeset() for key, host in hosts(cluster).items()}
 
 
 def ruled_subnetworks(cluster: Cluster) -> list[str]:
-    """A shared VPC's firewall belongs to its host project."""
-    paths = {cluster.subnetwork_of(nodeset) for nodeset in cluster.managed.values()}
+    """Those that exist already. A shared VPC's firewall belongs to its host project."""
+    paths = {cluster.subnetwork_of(each) for each in machines(cluster).values() if not cluster.network.create}
     return sorted(p for p in paths if cluster.network.firewall and p.split("/")[1] == cluster.project)
 
 
 def trusted(cluster: Cluster) -> list[str]:
     try:
-        controller = [str(IPv4Network(IPv4Address(cluster.controller.address)))]
+        controller = (
+            [] if cluster.controller.vm else [str(IPv4Network(IPv4Address(cluster.controller.address)))]
+        )
     except ValueError:  # a host name, or nothing
         controller = []
     return list(dict.fromkeys([*controller, *cluster.network.trusted_ranges]))

@@ -1,0 +1,62 @@
+# Installs all that any of the cluster's machines would fetch at boot. The VM that runs this becomes the image.
+
+build_slurm() {
+  local checksum folder=/var/tmp/slurm
+  checksum=$(setting slurm-sha256)
+  begin "building Slurm from $1"
+  install_packages build-essential bzip2 pkg-config python3 libdbus-1-dev libhwloc-dev libjson-c-dev liblua5.3-dev \
+    libmariadb-dev libmunge-dev libpmix-dev
+  mkdir -p "$folder"
+  retry curl --fail --silent --show-error --location --output "$folder.tar" "$1"
+  [ -z "$checksum" ] || sha256sum --check --quiet <<<"$checksum  $folder.tar"
+  tar -xf "$folder.tar" -C "$folder" --strip-components 1
+  # The console would take minutes over the whole log.
+  (cd "$folder" && ./configure --prefix=/usr --sysconfdir=/etc/slurm && make -j "$(nproc)" && make install) \
+    >"$folder.log" 2>&1 || fail "$(tail -n 30 "$folder.log")"
+  ldconfig
+  getent passwd slurm >/dev/null || useradd --system --uid 64030 --user-group --shell /usr/sbin/nologin slurm
+  mkdir -p /etc/slurm
+  rm -rf "$folder" "$folder.tar" "$folder.log"
+}
+
+bake() {
+  case $1 in
+    controller)
+      provide slurmctld slurmctld exportfs nfs-kernel-server python3 python3
+      setting requirements >"$work/requirements.txt"
+      install_python_packages "$work/requirements.txt"
+      ;;
+    slurmdbd) provide slurmdbd slurmdbd ;;
+    mariadb) provide mariadbd mariadb-server ;;
+    exporters) provide prometheus-node-exporter prometheus-node-exporter ;;
+    dashboards)
+      provide prometheus prometheus
+      provide_grafana
+      ;;
+    gcsfuse) has mount.gcsfuse || install_gcsfuse ;;
+    gpus) install_gpu_driver ;;
+  esac
+}
+
+main() {
+  start_boot
+  local url parts part
+  url=$(setting slurm-url)
+  parts=$(setting parts)
+  [ -z "$url" ] || build_slurm "$url"
+  provide slurmd slurmd sinfo slurm-client munged munge mount.nfs nfs-common sudo sudo
+  check_version slurmd
+  for part in $parts; do
+    begin "adding what is needed for: $part"
+    bake "$part"
+  done
+  install_extra_packages
+  run_startup_scripts
+  begin "tidying up"
+  disable_units slurmd slurmctld slurmdbd mariadb nfs-server prometheus prometheus-node-exporter grafana-server munge
+  rm -rf /etc/munge/munge.key /opt/tidegate/scripts
+  ! has apt-get || apt-get clean
+  say "done"
+}
+
+main

@@ -1,0 +1,113 @@
+# All that holds users' data. ../../run refuses a plan that would delete or replace any of it.
+
+variable "protected" {
+  description = "Google then refuses a delete too."
+  type        = bool
+}
+
+variable "labels" {
+  description = "For all that can have them."
+  type        = map(string)
+}
+
+variable "disks" {
+  description = "By name."
+  type        = map(object({ zone = string, size_gb = number, type = string, labels = map(string) }))
+}
+
+variable "filestores" {
+  description = "By name. Only the addresses in `clients` may mount one."
+  type = map(object({
+    location = string, tier = string, size_gb = number, protocol = string, clients = list(string)
+  }))
+}
+
+variable "network" {
+  description = "The one that Filestore is on, and whether it is a shared VPC."
+  type        = object({ id = string, shared = bool })
+}
+
+variable "sql" {
+  description = "The Cloud SQL instance, if there is one."
+  type        = object({ name = string, tier = string, project = string })
+}
+
+variable "dataset" {
+  description = "BigQuery's dataset, if there is one."
+  type        = object({ id = string, location = string, schema = string })
+}
+
+resource "google_compute_disk" "this" {
+  for_each = var.disks
+
+  name   = each.key
+  zone   = each.value.zone
+  size   = each.value.size_gb
+  type   = each.value.type
+  labels = merge(each.value.labels, var.labels)
+}
+
+resource "google_filestore_instance" "this" {
+  for_each = var.filestores
+
+  name                        = each.key
+  location                    = each.value.location
+  tier                        = each.value.tier
+  protocol                    = each.value.protocol
+  labels                      = var.labels
+  deletion_protection_enabled = var.protected
+
+  file_shares {
+    name        = "share"
+    capacity_gb = each.value.size_gb
+
+    nfs_export_options {
+      ip_ranges   = each.value.clients
+      access_mode = "READ_WRITE"
+      squash_mode = "NO_ROOT_SQUASH"
+    }
+  }
+
+  networks {
+    network      = var.network.shared ? regex("projects/.*", var.network.id) : basename(var.network.id)
+    modes        = ["MODE_IPV4"]
+    connect_mode = var.network.shared ? "PRIVATE_SERVICE_ACCESS" : "DIRECT_PEERING"
+  }
+}
+
+resource "google_bigquery_dataset" "this" {
+  count = var.dataset == null ? 0 : 1
+
+  dataset_id = var.dataset.id
+  location   = var.dataset.location
+  labels     = var.labels
+}
+
+resource "google_bigquery_table" "jobs" {
+  count = var.dataset == null ? 0 : 1
+
+  dataset_id          = google_bigquery_dataset.this[0].dataset_id
+  table_id            = "jobs"
+  schema              = var.dataset.schema
+  deletion_protection = var.protected
+
+  time_partitioning {
+    type  = "MONTH"
+    field = "ended"
+  }
+}
+
+output "disks" {
+  description = "Each disk's id, by name."
+  value       = { for name, disk in google_compute_disk.this : name => disk.id }
+}
+
+output "filestores" {
+  description = "Each instance's address, by name."
+  value       = { for name, each in google_filestore_instance.this : name => try(each.networks[0].ip_addresses[0], "") }
+}
+
+output "table" {
+  description = "The table of finished jobs, if there is one."
+  value       = one([for table in google_bigquery_table.jobs : { dataset = table.dataset_id, id = table.table_id }])
+}

@@ -1,0 +1,66 @@
+"""`tidegate controller configure`, which the boot script of a controller that Tidegate made runs."""
+
+import base64
+import json
+import pwd
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shared import names
+from tidegate.cli import options
+from tidegate.controller import installation, observability, own_files, own_slurm, site, slurm_files
+from tidegate.controller.installation import Host
+
+_FOLDER = Path("/etc/slurm")
+
+
+def configure(
+    config: options.Config = options.DEFAULT_CONFIG,
+    secret: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Secret Manager's reply with Cloud SQL's password.")
+    ] = None,
+    lookup: options.Lookup = False,
+    root: Annotated[Path, typer.Option(metavar="DIR", help="Write under this folder in place of /.")] = Path(
+        "/"
+    ),
+) -> None:
+    """Write all of Slurm's files, the exports and the dashboards, on a controller that Tidegate made.
+
+    Its boot script runs this, and then starts the services.
+    Example: tidegate controller configure --config cluster.yaml --root /tmp/preview
+    """
+    cluster, host = options.load(config), Host(root.resolve())
+    if not cluster.controller.vm:
+        raise options.Refusal(
+            "cluster.yaml has no controller.vm; on your own controller, use `controller install`"
+        )
+    password = ""
+    if cluster.has_cloud_sql and secret:
+        password = base64.b64decode(json.loads(secret.read_bytes())["payload"]["data"]).decode()
+    elif cluster.has_cloud_sql and host.live:
+        raise options.Refusal("Cloud SQL's password is needed: give --secret")
+    shapes, folder, env = options.shapes_of(cluster, lookup), host.at(_FOLDER), options.agent_env()
+    env["SLURM_CONF"] = str(_FOLDER / "slurm.conf")
+
+    own_files.write_all({folder / "slurm.conf": own_slurm.slurm_conf(cluster)})
+    rendered = slurm_files.render(cluster, shapes, site.read(folder / "slurm.conf"), _FOLDER)
+    files = rendered.with_hooks(folder, Path(cluster.controller.state_dir), cluster.config_url, env)
+    for name in ("cloud_gres.conf", "cloud_topology.conf"):
+        if name in rendered.files or (folder / slurm_files.INCLUDED_BY[name]).exists():
+            files[folder / slurm_files.INCLUDED_BY[name]] = own_slurm.including(name, name in rendered.files)
+    files[folder / "cgroup.conf"] = own_slurm.cgroup_conf(cluster)
+    served = [f"{names.SERVED_FOLDER}/{name}" for name in cluster.served_by_controller]
+    files[host.exports] = installation.exports(host, cluster, served)
+    files[host.at("/etc/tidegate/agent.env")] = "".join(
+        f"{line}\n" for line in (site.MARK, *(f"{key}={json.dumps(value)}" for key, value in env.items()))
+    )
+    if cluster.observability:
+        files |= {host.at(path): text for path, text in observability.files(cluster).items()}
+    own_files.write_all(files)
+    if cluster.accounting:
+        owner = pwd.getpwnam("slurm").pw_uid if host.live else None
+        own_files.write_private(folder / "slurmdbd.conf", own_slurm.slurmdbd_conf(cluster, password), owner)
+    for note in rendered.notes:
+        options.note(note)

@@ -1,0 +1,151 @@
+"""Baking an image: a VM runs infra/boot/image.sh, and its disk becomes the newest of the cluster's family."""
+
+import contextlib
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from shared import boot, names
+from shared.config import images, shapes
+from shared.config.hosting import Image
+from shared.config.model import Cluster
+from shared.config.nodesets import Machine
+from tidegate.deploy import sources
+from tidegate.deploy.gcloud import DeployError, Gcloud
+
+_BUILDERS = {False: "n2-standard-8", True: "c4a-standard-8"}
+_LOOKS = 240  # two hours, after which Google deletes the VM by itself
+
+
+def _machines(cluster: Cluster) -> list[Machine]:
+    """Those that boot from it."""
+    vms = (each for each in cluster.nodesets.values() if each.kind == "vm")
+    return [
+        m for m in (*vms, *(each.host for each in cluster.servers)) if not m.image and not m.instance_template
+    ]
+
+
+def architectures(cluster: Cluster) -> list[bool]:
+    """True stands for Arm."""
+    return sorted({shapes.is_arm(machine.machine_type or "") for machine in _machines(cluster)})
+
+
+def metadata(cluster: Cluster, image: Image) -> dict[str, str]:
+    steps = [cluster, *cluster.partitions.values(), *_machines(cluster)]
+    made, accounting = bool(cluster.controller.vm), cluster.accounting
+    has_gpus = any(v.gpus(v.known_shape()) for each in cluster.nodesets.values() for v in each.variants)
+    parts = {
+        "controller": made,
+        "slurmdbd": made and accounting,
+        "mariadb": made and accounting and not cluster.has_cloud_sql,
+        "exporters": cluster.observability,
+        "dashboards": made and cluster.observability,
+        "gcsfuse": any(mount.type == "gcsfuse" for each in steps for mount in each.mounts),
+        "gpus": has_gpus if image.gpu_driver is None else image.gpu_driver,
+    }
+    pins = (sources.path(name).read_text() for name in ("requirements.txt", "infra/build-requirements.txt"))
+    release = cluster.slurm_release
+    settings = {
+        "parts": " ".join(part for part, wanted in parts.items() if wanted),
+        "packages": " ".join(dict.fromkeys(name for each in steps for name in each.packages)),
+        "requirements": "".join(
+            line for text in pins for line in text.splitlines(True) if not line.startswith("-")
+        ),
+        "slurm-url": image.slurm
+        and (image.slurm_url or f"https://download.schedmd.com/slurm/slurm-{image.slurm}.tar.bz2"),
+        "slurm-sha256": image.slurm_sha256,
+        "slurm-releases": release and " ".join(images.node_releases(release)),
+        "script-timeouts": " ".join("3600" for _ in image.scripts),
+        **boot.numbered("script", image.scripts),
+    }
+    script = "".join(sources.path(f"infra/boot/{name}.sh").read_text() for name in ("common", "image"))
+    return boot.prefixed(settings) | {"startup-script": script}
+
+
+class Baking:
+    def __init__(self, cluster: Cluster, image: Image, gcloud: Gcloud, zone: str, version: str) -> None:
+        self._cluster = cluster
+        self._image = image
+        self._gcloud = gcloud
+        self._zone = f"--zone={zone}"
+        self._version = version
+        self._name = f"tg-{cluster.name}-image-{version}"
+
+    def run(self) -> list[str]:
+        """Returns the images' names. Whatever happens, it deletes the VM and the network that it made."""
+        self._gcloud("services", "enable", "compute.googleapis.com")
+        with self._network() as attachment:
+            return [self._bake(arm, attachment) for arm in architectures(self._cluster)]
+
+    @contextlib.contextmanager
+    def _network(self) -> Iterator[list[str]]:
+        """An isolated cluster's own has no way to the packages. This one lets nothing in."""
+        if self._image.subnetwork:
+            yield [f"--subnet={self._image.subnetwork}", "--no-address"]
+            return
+        self._gcloud("compute", "networks", "create", self._name, "--subnet-mode=auto")
+        try:
+            yield [f"--network={self._name}"]
+        finally:
+            self._gcloud("compute", "networks", "delete", self._name)
+
+    def _bake(self, arm: bool, attachment: list[str]) -> str:
+        gcloud, family = self._gcloud, names.image_family(self._cluster.name, arm)
+        with tempfile.TemporaryDirectory(prefix="tidegate-") as folder:
+            values = metadata(self._cluster, self._image)
+            for key, text in values.items():
+                Path(folder, key).write_text(text, encoding="utf-8")
+            gcloud(
+                *("compute", "instances", "create", self._name, self._zone, *attachment),
+                *(f"--machine-type={_BUILDERS[arm]}", f"--image={self._cluster.base_image(arm)}"),
+                *("--boot-disk-size=30GB", "--no-service-account", "--no-scopes"),
+                *("--max-run-duration=2h", "--instance-termination-action=DELETE"),
+                "--metadata-from-file=" + ",".join(f"{key}={folder}/{key}" for key in values),
+            )
+        try:
+            self._follow()
+            gcloud("compute", "instances", "stop", self._name, self._zone)
+            gcloud(
+                *("compute", "images", "create", f"{family}-{self._version}", f"--family={family}"),
+                *(f"--source-disk={self._name}", self._zone.replace("--zone", "--source-disk-zone")),
+            )
+        finally:
+            gcloud("compute", "instances", "delete", self._name, self._zone)
+        return f"{family}-{self._version}"
+
+    def _follow(self) -> None:
+        """Shows each of the script's steps as the console does."""
+        gcloud, start, pending, recent = self._gcloud, 0, "", deque[str](maxlen=40)
+        for looks in range(1, _LOOKS):
+            try:
+                reply = gcloud(
+                    "compute",
+                    "instances",
+                    "get-serial-port-output",
+                    self._name,
+                    self._zone,
+                    f"--start={start}",
+                )
+            except DeployError as error:  # it answers only once the VM runs
+                gcloud.say(str(error))
+                reply = {"contents": "", "next": start}
+            if not reply:
+                return
+            console, start = pending + reply.get("contents", ""), int(reply["next"])
+            *lines, pending = console.split("\n")
+            for line in map(_plain, lines):
+                recent.append(line)
+                step = line.partition(" tidegate: ")[2].strip()
+                if step.startswith("FAILED"):
+                    raise DeployError("\n".join(["The image was not made. The console ends:", *recent]))
+                if step == "done":
+                    return
+                if step:
+                    gcloud.say(step)
+            gcloud.pause(looks)
+        raise DeployError("The image was not made: its script did not end within two hours.")
+
+
+def _plain(line: str) -> str:
+    return "".join(filter(str.isprintable, line))

@@ -1,0 +1,133 @@
+"""Terraform's values for the controller, the login nodes, and the data that they use."""
+
+from typing import Any
+
+from shared import boot, names
+from shared.config.hosting import Server
+from shared.config.model import Cluster
+
+Values = dict[str, Any]
+_SERVED_GB = 100
+_FILESTORE_GB = {"basic_ssd": 2_560}
+
+
+def _disks(cluster: Cluster, server: Server) -> dict[str, tuple[str, Values]]:
+    """Those that are made for it and outlive it, by name: each one's device name, and its values."""
+    found = {}
+
+    def add(name: str, device: str, size_gb: int, kind: str | None, labels: dict[str, str]) -> None:
+        # The newest families take only Hyperdisk, and Google's default for a disk on its own is neither.
+        family = (server.host.machine_type or "").partition("-")[0]
+        usual = "hyperdisk-balanced" if any(digit in family for digit in "456789") else "pd-balanced"
+        found[name] = (
+            device,
+            {"zone": server.zone, "size_gb": size_gb, "type": kind or usual, "labels": labels},
+        )
+
+    if server.role == "controller":
+        state = cluster.controller.state_disk
+        add(f"{server.name}-state", "state", state.size_gb, state.type, {})
+        for name in cluster.served_by_controller:
+            each = cluster.all_filesystems[name]
+            add(names.filesystem(cluster.name, name), f"fs-{name}", each.size_gb or _SERVED_GB, each.type, {})
+    for number, disk in enumerate(server.host.disks):
+        if not disk.source:
+            device = disk.device_name or f"disk-{number}"
+            add(f"{server.name}-{device}", device, disk.size_gb, disk.type, disk.labels)
+    return found
+
+
+def server(cluster: Cluster, server: Server) -> Values:
+    host, machine = server.host, server.host.as_nodeset()
+    public = {"address": server.public_address, "tier": host.network_tier and host.network_tier.upper()}
+    first = {"subnetwork": cluster.subnetwork_of(machine), "type": host.first_nic_type or None}
+    more: list[Values] = [
+        {
+            "subnetwork": cluster.subnetwork_of(machine, nic.subnetwork),
+            "type": nic.type and nic.type.upper(),
+            "public": [],
+        }
+        for nic in host.nics
+    ]
+    disks = [(name, device, False) for name, (device, _) in _disks(cluster, server).items()]
+    existing = [(disk.source, disk.device_name, disk.read_only) for disk in host.disks if disk.source]
+    tags = (
+        [names.controller_tag(cluster.name)]
+        if server.role == "controller"
+        else [names.network_tag(cluster.name)]
+    )
+    plain = """machine_type min_cpu_platform ip_forwarding scopes provisioning local_ssds gpu smt bandwidth_tier
+        shielded confidential reservation boot_disk"""
+    return host.model_dump(include=set(plain.split())) | {
+        "role": server.role,
+        "zone": server.zone,
+        "address": server.address,
+        "template": host.instance_template and cluster.template_of(host.instance_template),
+        "image": cluster.image_of(host),
+        "service_account": cluster.account_of(host),
+        "on_host_maintenance": "TERMINATE"
+        if machine.why_no_migration()
+        else (host.on_host_maintenance or "migrate").upper(),
+        "tags": [*tags, *host.tags],
+        # Not the cluster's own label: clean-up deletes what has that and is no node.
+        "labels": host.labels | {"tidegate-serves": cluster.name},
+        "metadata": boot.server_metadata(cluster, server),
+        "nics": [first | {"public": [public] if host.public_ip else []}, *more],
+        "disks": [
+            {"source": source, "device_name": device, "mode": "READ_ONLY" if read_only else "READ_WRITE"}
+            for source, device, read_only in (*disks, *existing)
+        ],
+    }
+
+
+def data(cluster: Cluster) -> Values:
+    filestores, vm, backup = {}, cluster.controller.vm, cluster.controller.backup
+    clients = [
+        *cluster.node_ranges,
+        *cluster.network.trusted_ranges,
+        *(each.name for each in cluster.servers if each.host.subnetwork),
+    ]
+    for name, each in cluster.all_filesystems.items():
+        if each.server == "filestore":
+            filestores[names.filesystem(cluster.name, name)] = {
+                "location": cluster.region if each.tier == "regional" else each.zone or (vm and vm.zone),
+                "tier": each.tier.upper(),
+                "size_gb": each.size_gb or _FILESTORE_GB.get(each.tier, 1_024),
+                "protocol": "NFS_V3",
+                "clients": clients,
+            }
+    if backup and not backup.state:
+        # It holds the Slurm key, and Filestore answers any port, so no machine that runs jobs may reach it.
+        filestores[names.shared_state(cluster.name)] = {
+            "location": cluster.region,
+            "tier": "REGIONAL",
+            "size_gb": 1_024,
+            "protocol": "NFS_V4_1",
+            "clients": cluster.controllers,
+        }
+    tier = cluster.accounting.tier if cluster.accounting and cluster.has_cloud_sql else None
+    return {
+        "disks": {
+            name: values for each in cluster.servers for name, (_, values) in _disks(cluster, each).items()
+        },
+        "filestores": filestores,
+        "sql": tier and {"name": names.sql(cluster.name), "tier": tier},
+        "dataset": f"tidegate_{cluster.name.replace('-', '_')}" if cluster.exports_jobs else None,
+    }
+
+
+def holds_data(cluster: Cluster) -> bool:
+    return any(data(cluster).values())
+
+
+def how_to_log_in(cluster: Cluster) -> dict[str, str]:
+    """A command for each server. Both forms go through IAP."""
+    commands = {}
+    for each in cluster.servers:
+        where = f"--zone={each.zone} --project={cluster.project}"
+        tunnel = f"gcloud compute start-iap-tunnel %h 22 --listen-on-stdin {where}"
+        own_keys = f"ssh -o ProxyCommand='{tunnel}' USER@{each.name}"
+        commands[each.name] = (
+            own_keys if cluster.users else f"gcloud compute ssh {each.name} --tunnel-through-iap {where}"
+        )
+    return commands
