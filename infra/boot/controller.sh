@@ -52,13 +52,15 @@ move_state() {
 
 is_primary() { [ "$(hostname -s)" = "$controller" ]; }
 
+patiently() { pauses=$(printf '3 %.0s' {1..600}) retry "$@"; }
+
 take_key() {
   begin "taking the Slurm key"
   if is_primary && [ ! -e "$state/munge.key" ]; then
     (umask 077 && head -c 1024 /dev/urandom >"$state/munge.key.new")
     mv "$state/munge.key.new" "$state/munge.key"
   fi
-  pauses="$pauses $(printf '30 %.0s' {1..60})" retry test -e "$state/munge.key"
+  patiently test -e "$state/munge.key"
   install -m 0400 "$state/munge.key" /etc/munge/munge.key
   munge_uid=$(id -u munge)
 }
@@ -130,6 +132,11 @@ start_accounting() {
 }
 
 start_slurm() {
+  # From Slurm 24.11, a backup that starts without the cluster's id cannot take over while slurmdbd is down.
+  if ! is_primary; then
+    begin "waiting for the primary's first start"
+    patiently test -s "$state/slurmctld/clustername"
+  fi
   begin "starting slurmctld and the agent"
   local mounted=(-p "RequiresMountsFor=$state" -p After=munge.service)
   daemon slurmctld slurm "${mounted[@]}" -p RuntimeDirectory=slurmctld -p TasksMax=infinity "$(command -v slurmctld)" -D

@@ -11,8 +11,10 @@ from tests.support.lab import PATIENCE
 from tidegate.local.processes import wait_for
 
 BOOT_PATIENCE = 900
+_SYSTEMD_CGROUPS = [Path("/sys/fs/cgroup", each, "cgroup.procs") for each in ("", "systemd", "unified")]
 # The kernel has no NFS. mount(8) looks here after /sbin, and finds a server's folder or disk under /exports.
 MOUNT_NFS = """#!/bin/sh -e
+[ ! -e "/exports/${1%%:*}.down" ]
 export=/exports/${1%%:*}${1#*:}
 [ ! -e "$export.disk" ] || exec mount "$(cat "$export.disk")" "$2"
 [ -e "$export" ] && exec mount --bind "$export" "$2"
@@ -29,7 +31,9 @@ StandardOutput=append:/console
 [Install]
 WantedBy=multi-user.target
 """
-NO_NFS_SERVER = "[Service]\nType=oneshot\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"
+NO_NFS_SERVER = (
+    "[Service]\nType=oneshot\nExecStart=/bin/rm -f /exports/%H.down\n[Install]\nWantedBy=multi-user.target\n"
+)
 # Grafana is in no package that can be had here.
 GRAFANA = "#!/bin/sh\nexec sleep infinity\n"
 
@@ -94,19 +98,28 @@ class Container:
             (self.root / path).chmod(0o755 if text.startswith("#!") else 0o644)
         prepare = """systemctl enable --quiet startup; systemctl mask --quiet rpcbind.socket rpcbind.service console-getty
             getent passwd grafana >/dev/null || useradd --system --user-group grafana
-            for real in /sbin/mount.nfs /usr/sbin/mount.nfs; do dpkg-divert --quiet --no-rename --divert $real.unused $real; done"""
+            for real in /sbin/mount.nfs /usr/sbin/mount.nfs; do dpkg-divert --quiet --no-rename --divert $real.unused $real; done
+            [ ! -e /sbin/mount.nfs.unused ] || cp /sbin/fs.d/mount.nfs /sbin"""
         subprocess.run(["chroot", self.root, "sh", "-ec", prepare], check=True, capture_output=True)
         self._process = None
+        self._down = site.exports / f"{name}.down"
         site.request.addfinalizer(self.kill)
 
     def start(self):
         """Slurm takes a node as booted only if its uptime began after the resume, so the uptime starts anew."""
         (self.root / "console").write_text("")
+        self._down.touch()
+        # Or systemd in one container would take the services of another for its own.
+        self._cgroups = [path.parent / self.root.name for path in _SYSTEMD_CGROUPS if path.exists()]
+        for cgroup in self._cgroups:
+            cgroup.mkdir()
+        enter = "".join(f"echo $$ >{cgroup}/cgroup.procs; " for cgroup in self._cgroups)
         uptime = int(time.clock_gettime(time.CLOCK_BOOTTIME))
         binds = [*self._binds, *self._site.devices, f"{self._site.exports}:/exports"]
         with Path(f"{self.root}.log").open("w") as log:
             self._process = subprocess.Popen(
                 [
+                    *("sh", "-ec", f'{enter}exec "$@"', "sh"),
                     *("unshare", "--time", f"--boottime=-{uptime}", "--fork", "--kill-child"),
                     *(
                         "systemd-nspawn",
@@ -114,7 +127,7 @@ class Container:
                         "--boot",
                         "--register=no",
                         "--keep-unit",
-                        "--console=passive",
+                        "--console=read-only",
                     ),
                     *("--resolv-conf=off", "--link-journal=no", f"--machine={self.name}", "-D", self.root),
                     *(f"--bind={each}" for each in binds),
@@ -133,7 +146,7 @@ class Container:
         wait_for(
             lambda: line in self.console or "FAILED" in self.console or self._process.poll(), BOOT_PATIENCE
         )
-        assert line in self.console, Path(f"{self.root}.log").read_text() + self.console[-3_000:]
+        assert line in self.console, Path(f"{self.root}.log").read_text()[-500:] + self.console[-3_000:]
         return self
 
     def _init(self):
@@ -165,8 +178,9 @@ class Container:
     def kill(self):
         """As when its power is cut."""
         if self._process and self._process.poll() is None:
-            print(
-                f"--- {self.name}\n{self.console[-1_500:]}\n{self.run('journalctl -n 60 --no-pager', check=False)}"
-            )
+            journal = self.run("journalctl -n 40 -o cat -u 'tidegate-slurm*' -u tidegate-agent", check=False)
+            print(f"--- {self.name}\n{self.console[-600:]}\n{journal}")
             os.kill(self._init(), signal.SIGKILL)
             self._process.wait()
+            self._down.touch()
+            subprocess.run(["find", *self._cgroups, "-depth", "-type", "d", "-delete"], check=True)

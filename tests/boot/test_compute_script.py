@@ -9,6 +9,7 @@ import pytest
 from shared.config.parsing import parse
 from shared.nodes import Node
 from tests.boot.metadata import MetadataServer
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 
@@ -102,6 +103,16 @@ class Machine:
         failure = self.console.partition("tidegate: FAILED: ")[2].strip() or None
         assert bool(failure) == bool(done.returncode), self.console
         return failure
+
+    def run(self, program, *arguments, check=True, **env):
+        """Runs what the boot left under the root."""
+        self._log.write_text("")
+        env["PATH"] = str(self._bin)
+        done = subprocess.run(
+            [self.root / program, *arguments], env=env, capture_output=True, text=True, check=check
+        )
+        self.commands = [line.split("|") for line in self._log.read_text().splitlines()]
+        return done
 
     def ran(self, name):
         return [" ".join(words[1:]) for words in self.commands if words[0] == name]
@@ -238,3 +249,72 @@ def test_a_setting_that_cannot_be_read_is_not_taken_for_an_empty_one(machine):
 
 def test_a_boot_script_that_cannot_be_fetched_says_so(machine):
     assert "Private Google Access" in machine.boot(prepare=lambda server: server.objects.clear())
+
+
+def test_users_get_their_uid_a_home_and_sudo_and_one_clash_stops_nothing(machine):
+    passwd = machine.root / "etc/passwd"
+    passwd.write_text("slurm:x:999\nmunge:x:998\nother:x:2003\n")
+    for folder in ("home", "etc/skel"):
+        (machine.root / folder).mkdir()
+    machine.give("getent", f'[ "$1" = passwd ] && grep -E "^$2:|:$2$" {passwd} || [ "$1" != passwd ]')
+    machine.give("useradd", f'echo "${{!#}}:x:$2" >>{passwd}')
+    users = "users: {first: {uid: 2001}, clash: {uid: 2003, sudo: true}, last.name: {uid: 2002, sudo: true}}"
+    assert machine.boot(more=users) is None
+    assert passwd.read_text().split()[3:] == ["first:x:2001", "last.name:x:2002"]
+    assert sorted(os.listdir(machine.root / "home")) == ["first", "last.name"]
+    assert "clash cannot have uid 2003" in machine.console
+    sudoers = machine.root / "etc/sudoers.d/tidegate"
+    assert sudoers.read_text() == "#2002 ALL=(ALL) NOPASSWD: ALL\n"
+    assert machine.boot() is None and sudoers.read_text() == ""
+
+
+def test_only_missing_packages_are_installed(machine):
+    machine.give("dpkg-query", '[ "${!#}" = git ] && printf "install ok installed"')
+    machine.give("apt-get", "")
+    assert machine.boot(more="    packages: [tmux]\npackages: [git, openmpi-bin]") is None
+    assert machine.ran("apt-get")[-1].endswith("120 openmpi-bin tmux")
+
+
+def test_the_exporters_serve_each_reading_that_a_gpu_has(machine):
+    machine.give("prometheus-node-exporter", "")
+    machine.give("nvidia-smi", r"printf '0, 97, 100, 81559, 60, 412.5\n1, 0, 1, 81559, [N/A], [N/A]\n'")
+    assert machine.boot(more="observability: true") is None
+    assert "--web.listen-address=10.128.0.7:9100" in machine.ran("systemd-run")[0]
+    assert not (machine.root / "opt/tidegate/gpu-exporter").exists()
+    assert machine.boot("gpu", more="observability: true") is None
+    machine.run("opt/tidegate/gpu-exporter", machine.root)
+    lines = (machine.root / "gpus.prom").read_text().splitlines()
+    assert len(lines) == 8
+    assert {'gpu_power_watts{gpu="0"} 412.5', 'gpu_utilization_percent{gpu="1"} 0'} < set(lines)
+
+
+def test_the_example_prolog_and_epilog_give_a_job_an_imex_domain(machine):
+    example = parse((ROOT / "examples/everything.yaml").read_bytes(), "test").slurm
+    scripts = {
+        "attributes/tidegate-prolog-1": example.prologs[0],
+        "attributes/tidegate-epilog-1": example.epilogs[0],
+    }
+    assert machine.boot("gpu", values=scripts) is None
+    machine.give("nvidia-imex", "")
+    machine.give("sinfo", r"printf '10.0.0.9\n10.0.0.7\n10.0.0.9\n'")
+    members = machine.root / "nodes_config.cfg"
+    job = {"SLURM_JOB_NODELIST": "lab-gpu-[3-4]", "IMEX_NODES": str(members)}
+    machine.run("opt/tidegate/prolog.d/01", **job)
+    assert "--nodes lab-gpu-[3-4]" in machine.ran("sinfo")[0]
+    assert (members.read_text(), machine.ran("systemctl")) == (
+        "10.0.0.7\n10.0.0.9\n",
+        ["restart nvidia-imex"],
+    )
+    machine.run("opt/tidegate/epilog.d/01", **job)
+    assert (members.read_text(), machine.ran("systemctl")) == ("", ["stop nvidia-imex"])
+
+
+def test_prologs_run_in_order_until_one_fails(machine):
+    texts = [*(f"echo {n}" for n in range(10)), "false; echo went on", "echo last"]
+    assert (
+        machine.boot(values={f"attributes/tidegate-prolog-{n}": text for n, text in enumerate(texts, 1)})
+        is None
+    )
+    done = machine.run("opt/tidegate/prolog", check=False)
+    assert (done.returncode, done.stdout.split()) == (1, list("0123456789"))
+    assert machine.run("opt/tidegate/epilog").stdout == ""

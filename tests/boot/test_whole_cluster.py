@@ -50,7 +50,7 @@ slurm:
     TaskPlugin: task/none
     SlurmdParameters: config_overrides
     SlurmctldParameters: power_save_interval=1
-    CommunicationParameters: NoCtldInAddrAny
+    CommunicationParameters: NoCtldInAddrAny,NoInAddrAny
     SlurmctldTimeout: 20
   cgroup_conf: {cgroup}
   prologs: ['echo "prolog of $SLURM_JOB_USER" >/tmp/prolog']
@@ -84,7 +84,7 @@ class Cluster:
         )
         request.addfinalizer(lambda: self.local.__exit__())
         self.local.__enter__().agent.stop()  # the controller brings its own
-        boot_files = self._fill_bucket(folder)
+        boot_files = set(self._fill_bucket(folder))
         self._env = {
             role: self.local.cloud.entrance(
                 {*boot_files, *(grants.of(self.config, "ctl") if role == "controller" else ())}
@@ -237,7 +237,7 @@ def test_an_image_serves_a_pair_with_no_packages_and_the_backup_loses_no_node_an
 
     # The primary dies with a want that is in the ledger, and that its agent has not published.
     primary.run("systemctl kill --signal=STOP tidegate-agent")
-    cluster.ssh("first", "sbatch --exclusive --wrap true")
+    waiting = cluster.ssh("first", "sbatch --parsable --exclusive --wrap true")
     until(lambda: '"nodes":"lab-cpu-1"' in lock.with_name("ledger").read_text())
     until(lambda: b"lab-cpu-1" in lock.with_name("slurmctld").joinpath("job_state").read_bytes())
     assert cluster.machines().keys() == {"lab-cpu-0"}
@@ -253,6 +253,9 @@ def test_an_image_serves_a_pair_with_no_packages_and_the_backup_loses_no_node_an
         "RUNNING",
         before,
     )
+
+    cluster.boot_node("lab-cpu-1")
+    until(lambda: cluster.ssh("first", f"squeue -h -t all -j {waiting} -O State:") == "COMPLETED")
 
     # The backup's own hooks work too, and when the primary is back its database has missed nothing.
     cluster.ssh("first", "touch end")

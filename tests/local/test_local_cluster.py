@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import grpc
@@ -240,6 +242,30 @@ def test_a_second_agent_or_a_second_local_cloud_in_one_folder_is_refused(start_l
     )
     lab.hook("resume", NODES)
     lab.until(lambda: lab.states() == UP)
+
+
+def test_an_agent_on_standby_does_nothing_until_the_active_one_dies(start_lab):
+    lab = start_lab(config())
+    standby = lab.start(sys.executable, "-m", "tidegate", "agent", "--standby")
+    assert "stands by" in standby.stdout.readline()
+    with lab.frozen("agent"):
+        lab.hook("resume", NODES)
+        os.kill(lab.pid("agent"), signal.SIGKILL)
+    assert "has started" in standby.stdout.readline()
+    lab.until(lambda: lab.states() == UP)
+
+
+def test_the_agent_may_publish_finished_jobs(start_lab, tmp_path):
+    lab = start_lab(config(rest="accounting: {bigquery: true}"))
+    sacct = tmp_path / "sacct"
+    sacct.write_text(
+        "#!/bin/sh\nfor word; do case $word in --delimiter=*) end=${word#*=} ;; esac; done\n"
+        f'for _ in {"x " * 18}; do printf "{int(time.time()) - 400}$end"; done\n'
+    )
+    sacct.chmod(0o755)
+    lab.env["TIDEGATE_SLURM_BIN"] = str(tmp_path)
+    lab.start(sys.executable, "-m", "tidegate", "agent", "--state-dir", tmp_path / "state")
+    lab.until((tmp_path / "state/jobs-exported-until.json").exists)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

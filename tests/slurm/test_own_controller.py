@@ -1,0 +1,147 @@
+"""Real slurmctld, slurmdbd and MariaDB, on the files that `controller configure` writes for each example.
+
+The files are changed only to move them into a folder, and to run as this user on this host.
+"""
+
+import contextlib
+import getpass
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from shared import names
+from tests.support.lab import PATIENCE, tidegate
+from tests.support.tools import ROOT
+from tests.unit.test_config import read
+from tidegate.controller import job_export, slurm
+from tidegate.local.ports import PortRange
+from tidegate.local.processes import Process, wait_for
+from tidegate.local.slurm import NO_DNS, search_path
+
+pytestmark = pytest.mark.slurm
+
+
+class Controller:
+    def __init__(self, example, folder, stack):
+        self.folder, self._stack = folder, stack
+        self.env = {"PATH": search_path(), "SLURM_CONF": f"{folder}/etc/slurm/slurm.conf", **NO_DNS}
+        port = stack.enter_context(contextlib.closing(PortRange(2))).first
+        config = yaml.safe_load((ROOT / f"examples/{example}.yaml").read_text())
+        config["controller"] |= {"slurm_version": self.run(["slurmctld", "-V"]).split()[-1][:5], "port": port}
+        config["image"] = True
+        config["accounting"] = True
+        self.name = config["name"]
+        given, socket = config.setdefault("slurm", {}), {"AuthInfo": f"socket={folder}/munge.sock"}
+        given["dbd_conf"] = given.get("dbd_conf", {}) | socket | {"DbdPort": port + 1}
+        given["conf"] = (
+            given.get("conf", {})
+            | socket
+            | {"AccountingStoragePort": port + 1, "AccountingStoragePass": f"{folder}/munge.sock"}
+        )
+        (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
+        self.cluster = read((folder / "cluster.yaml").read_text())
+        done = tidegate("controller", "configure", "--config", folder / "cluster.yaml", "--root", folder)
+        assert done.returncode == 0, done.stderr
+        for path in (folder / "etc/slurm").glob("*.conf"):
+            text = re.sub(r"=/(etc|run|var)/", rf"={folder}/\1/", path.read_text())
+            text = text.replace("User=slurm", f"User={getpass.getuser()}")
+            text = text.replace(f"SlurmctldHost={self.name}-backup", "")  # `make test-cluster` runs a pair
+            path.write_text(text.replace(f"={self.name}-controller", "=localhost"))
+        for each in ("run/slurmctld", "run/slurmdbd", "var/lib/tidegate/slurmctld"):
+            (folder / each).mkdir(parents=True)
+
+    def run(self, command):
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def _start(self, ready, *command):
+        process = Process(
+            command[0], self.folder, command, self.env
+        )  # started again if it ends, as by systemd
+        self._stack.callback(process.stop)
+        process.await_ready(lambda: re.search(ready, process.log.read_text()), PATIENCE)
+        return process.log
+
+    def start(self):
+        folder = self.folder
+        (folder / "key").write_bytes(os.urandom(128))
+        own = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
+        self._start("", "munged", "-Ff", "--origin=127.0.0.1", f"--socket={folder}/munge.sock", *own)
+        assert wait_for((folder / "munge.sock").exists, PATIENCE)
+        self.env["MYSQL_UNIX_PORT"] = self.env["MARIADB_UNIX_PORT"] = f"{folder}/mysql.sock"
+        data = ["--no-defaults", f"--datadir={folder}/mariadb", f"--user={getpass.getuser()}"]
+        data += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
+        self.run(
+            ["mariadb-install-db", *data, "--skip-test-db", f"--auth-root-socket-user={getpass.getuser()}"]
+        )
+        self._start(
+            "ready for connections", "mariadbd", *data, "--skip-networking", f"--socket={folder}/mysql.sock"
+        )
+        self._start("version .* started", "slurmdbd", "-D")
+        return self._start("Running as primary", "slurmctld", "-D")
+
+
+@pytest.fixture
+def controller():
+    if not all(shutil.which(name, path=search_path()) for name in ("slurmdbd", "mariadb-install-db")):
+        pytest.skip("slurmdbd or MariaDB is not installed")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # a short path, for its sockets
+        yield lambda example: Controller(example, folder, stack)
+
+
+@pytest.mark.parametrize("example", ["minimal", "spot", "gpus", "tpus", "everything"])
+def test_the_daemons_start_and_know_every_node(controller, example):
+    own = controller(example)
+    log = own.start()
+    size = sum(nodeset.size for nodeset in own.cluster.nodesets.values())
+    assert len(set(own.run(["sinfo", "-ahN", "-o", "%N"]).split())) == size
+    assert own.run(["sacctmgr", "-nP", "list", "cluster", "format=Cluster"]).split() == [own.name]
+    assert not re.search("fatal|power_save module disabled", log.read_text())
+    assert (own.folder / "etc/slurm/slurmdbd.conf").stat().st_mode & 0o777 == 0o600
+    if example == "everything":
+        shown = own.run(["scontrol", "show", "config"])
+        assert re.search("PriorityType += priority/multifactor", shown) and "gres/gpu" in shown
+
+
+def test_each_finished_job_is_exported_whole_and_a_failed_publish_loses_none(controller, monkeypatch):
+    own, name, rows = controller("minimal"), "a|b\né $(x)", []
+    own.start()
+    for key, value in own.env.items():
+        monkeypatch.setenv(key, value)
+    sacct = slurm.runner(None)
+    submit = ["sbatch", "--parsable", "--hold", "--wrap", "true", "--job-name"]
+    ended, _ = (int(own.run([*submit, each])) for each in (name, "still waiting"))
+    assert wait_for(lambda: "PENDING" in own.run(["sacct", "-j", str(ended)]), PATIENCE)
+    own.run(["scancel", str(ended)])
+    assert wait_for(lambda: "CANCELLED" in own.run(["sacct", "-j", str(ended)]), PATIENCE)
+
+    def publish(channel, messages):
+        assert channel == names.JOBS_CHANNEL
+        rows.extend(map(json.loads, messages))
+
+    def refuse(*_):
+        raise OSError("Pub/Sub is down")
+
+    now = time.time()
+    job_export.export(sacct, publish, own.folder, now - 60)
+    assert rows == []
+    with pytest.raises(OSError, match="is down"):
+        job_export.export(sacct, refuse, own.folder, now + 400)
+    for later in (400, 400, 800):
+        job_export.export(sacct, publish, own.folder, now + later)
+    (row,) = rows
+    assert (row["job_id"], row["name"], row["state"], row["cluster"]) == (ended, name, "CANCELLED", own.name)
+    assert abs(row["ended"] / 1_000_000 - now) < PATIENCE
+    kinds = {"STRING": str, "INTEGER": int, "TIMESTAMP": int}
+    for column in json.loads((ROOT / "infra/jobs.json").read_text()):
+        assert isinstance(row[column["name"]], kinds[column["type"]] | None)
