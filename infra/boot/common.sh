@@ -108,6 +108,7 @@ find_controllers() {
   [ -n "$names" ] || fail "cluster.yaml has no controller.address"
   read -r -a controllers <<<"$names"
   controller=${controllers[0]}
+  # shellcheck disable=SC2034  # not every role needs it
   conf_server=${names// /:$port,}:$port
 }
 

@@ -8,12 +8,23 @@ point_at_controller() {
   echo "SLURM_CONF_SERVER=$conf_server" >>"$root/etc/environment"
 }
 
+# Older commands cannot follow an Include in what they fetch. slurmd saves the files where they look first, and then
+# ends, since no node has this name. That repeats each minute.
+keep_config() {
+  [[ $version = 22.05* || $version = 23.02* ]] || return 0
+  begin "fetching Slurm's config"
+  daemon config root -p RestartSec=60 -p StandardOutput=null "$(command -v slurmd)" -D -N no-node --conf-server "$conf_server"
+  retry test -e /run/slurm/conf/slurm.conf
+}
+
 main() {
   start_boot
   find_controllers
   learn_hosts
   admit_users
-  provide sinfo slurm-client munged munge mount.nfs nfs-common sudo sudo
+  provide slurmd slurmd sinfo slurm-client munged munge mount.nfs nfs-common sudo sudo
+  disable_units slurmd
+  check_version slurmd
   install_extra_packages
   # A new cluster's controller is still installing.
   pauses="$pauses $(printf '30 %.0s' {1..60})"
@@ -21,6 +32,7 @@ main() {
   fetch_key
   start_munge
   meet_controller
+  keep_config
   mount_storage
   add_users
   run_startup_scripts

@@ -261,7 +261,7 @@ def test_users_get_their_uid_a_home_and_sudo_and_one_clash_stops_nothing(machine
     users = "users: {first: {uid: 2001}, clash: {uid: 2003, sudo: true}, last.name: {uid: 2002, sudo: true}}"
     assert machine.boot(more=users) is None
     assert passwd.read_text().split()[3:] == ["first:x:2001", "last.name:x:2002"]
-    assert sorted(os.listdir(machine.root / "home")) == ["first", "last.name"]
+    assert sorted(each.name for each in (machine.root / "home").iterdir()) == ["first", "last.name"]
     assert "clash cannot have uid 2003" in machine.console
     sudoers = machine.root / "etc/sudoers.d/tidegate"
     assert sudoers.read_text() == "#2002 ALL=(ALL) NOPASSWD: ALL\n"

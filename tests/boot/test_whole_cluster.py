@@ -50,13 +50,13 @@ slurm:
     TaskPlugin: task/none
     SlurmdParameters: config_overrides
     SlurmctldParameters: power_save_interval=1
-    CommunicationParameters: NoCtldInAddrAny,NoInAddrAny
+    CommunicationParameters: NoCtldInAddrAny
     SlurmctldTimeout: 20
   cgroup_conf: {cgroup}
   prologs: ['echo "prolog of $SLURM_JOB_USER" >/tmp/prolog']
   epilogs: ['echo epilog >/home/first/epilog']
 nodesets:
-  cpu: {{machine_type: n2-standard-2, zones: us-central1-a, dynamic_nodes: 2}}
+  cpu: {{machine_type: n2-standard-2, zones: us-central1-a, dynamic_nodes: 2, slurm_options: {{Port: 7001-7002}}}}
 partitions:
   batch: {{nodesets: cpu, default: true, suspend_time: {idle}}}
 {rest}
