@@ -114,6 +114,7 @@ start_exports() {
 # It takes no connection from the network, and slurmdbd is known by its uid, so there is no password.
 start_mariadb() {
   begin "starting MariaDB"
+  systemctl stop tidegate-slurmdbd 2>/dev/null || true # its unit holds on to MariaDB's
   install -d -o mysql -g mysql "$disk/mariadb" /run/mysqld
   chown -R mysql: "$disk/mariadb" # a new VM may have given it another uid
   [ -d "$disk/mariadb/mysql" ] || mariadb-install-db --user=mysql --datadir="$disk/mariadb" --skip-test-db >/dev/null
@@ -131,15 +132,22 @@ start_accounting() {
   retry timeout 60 sacctmgr --noheader list cluster >/dev/null
 }
 
+# While slurmdbd is down, a backup can take over only if it started with the cluster's id, and finds the accounts
+# saved. A new primary saves those only after five minutes, or when it stops.
+has_saved() { [ -s "$state/slurmctld/clustername" ] && [[ -z $database || -s $state/slurmctld/assoc_mgr_state ]]; }
+
 start_slurm() {
-  # From Slurm 24.11, a backup that starts without the cluster's id cannot take over while slurmdbd is down.
+  local mounted=(-p "RequiresMountsFor=$state" -p After=munge.service)
   if ! is_primary; then
     begin "waiting for the primary's first start"
-    patiently test -s "$state/slurmctld/clustername"
+    patiently has_saved
   fi
   begin "starting slurmctld and the agent"
-  local mounted=(-p "RequiresMountsFor=$state" -p After=munge.service)
   daemon slurmctld slurm "${mounted[@]}" -p RuntimeDirectory=slurmctld -p TasksMax=infinity "$(command -v slurmctld)" -D
+  if [ "${#controllers[@]}" != 1 ] && ! has_saved; then
+    retry timeout 60 sinfo >/dev/null
+    systemctl restart tidegate-slurmctld
+  fi
   daemon agent slurm "${mounted[@]}" -p EnvironmentFile=/etc/tidegate/agent.env -p NoNewPrivileges=yes \
     /usr/local/bin/tidegate agent --standby
 }

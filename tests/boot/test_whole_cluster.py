@@ -239,6 +239,7 @@ def test_an_image_serves_a_pair_with_no_packages_and_the_backup_loses_no_node_an
     primary.run("systemctl kill --signal=STOP tidegate-agent")
     waiting = cluster.ssh("first", "sbatch --parsable --exclusive --wrap true")
     until(lambda: '"nodes":"lab-cpu-1"' in lock.with_name("ledger").read_text())
+    cluster.ssh("first", "sbatch --hold --wrap true")  # makes Slurm save its state now
     until(lambda: b"lab-cpu-1" in lock.with_name("slurmctld").joinpath("job_state").read_bytes())
     assert cluster.machines().keys() == {"lab-cpu-0"}
     primary.kill()
