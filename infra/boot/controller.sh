@@ -120,7 +120,9 @@ start_mariadb() {
   [ -d "$disk/mariadb/mysql" ] || mariadb-install-db --user=mysql --datadir="$disk/mariadb" --skip-test-db >/dev/null
   daemon mariadb mysql -p "RequiresMountsFor=$disk" "$(command -v mariadbd)" --datadir="$disk/mariadb" --skip-networking \
     --innodb-buffer-pool-size=1G --innodb-log-file-size=64M --innodb-lock-wait-timeout=900
-  retry mariadb --execute \
+  retry mariadb --execute 'SELECT @@datadir' >"$work/datadir"
+  grep -qF "$disk/mariadb" "$work/datadir" || fail "another MariaDB is running, whose data would not outlive this VM"
+  mariadb --execute \
     'CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket; GRANT ALL ON slurm_acct_db.* TO slurm@localhost'
 }
 
@@ -183,7 +185,7 @@ main() {
   provide slurmctld slurmctld sinfo slurm-client munged munge exportfs nfs-kernel-server sudo sudo python3 python3
   [ -z "$database" ] || provide slurmdbd slurmdbd
   [ "$database" != mariadb ] || provide mariadbd mariadb-server
-  disable_units slurmctld slurmdbd mariadb
+  disable_units slurmctld slurmdbd mariadb.socket mariadb-extra.socket mariadb # an image's first boot may enable them
   check_version slurmctld
   install_extra_packages
   mount_state
