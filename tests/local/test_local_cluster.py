@@ -281,4 +281,4 @@ def test_no_process_outlives_the_local_cloud(start_lab, ending):
 def test_the_demo_says_so_when_slurm_is_not_in_use():
     done = tidegate("demo", "--slurm=none", env={"PATH": os.devnull})
     assert done.returncode == 0, done.stderr
-    assert "calls the hooks as slurmctld would" in done.stdout and done.stdout.count("  ok: ") == 5
+    assert "calls the hooks as slurmctld would" in done.stdout and done.stdout.count("  ok: ") == 6

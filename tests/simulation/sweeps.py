@@ -204,6 +204,8 @@ def sweep(story, action, redeliver=True):
                 return number - 1
             if action == "freeze":
                 world.time.after(500, trap.thaw)  # a preserved TPU's next life waits for it
+                # A known limit: the TPU API has no request id, so the thawed create is a stray that passes a limit.
+                world.promises.strays_possible = story.config == LIMITED
                 job = _opposite(world, story)
                 trap.thaw()
                 world.run(30)

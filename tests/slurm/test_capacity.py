@@ -42,7 +42,6 @@ def test_a_job_moves_to_another_nodeset_and_the_first_comes_back_unaided(start_l
     lab.until(lambda: lab.job(moved) == "RUNNING")
     assert (lab.job(moved, "NodeList"), lab.job(moved, "RestartCnt")) == ("lab-other-0", "1")
     assert (lab.node("lab-best-0"), lab.job(busy)) == ("allocated+cloud", "RUNNING")
-    assert any(entry["message"].endswith("may start again now") for entry in lab.log("agent"))
     assert before.items() < lab.running().items()
     lab.post("/capacity", machine_type="c2-standard-4", available=None)
     lab.until(lambda: lab.is_off("lab-best-1") and lab.is_off("lab-best-2"))

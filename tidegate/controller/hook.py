@@ -56,7 +56,7 @@ def _agent_runs_elsewhere(ledger: Journal) -> bool:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return True
+            return lock.read() not in (b"", os.uname().nodename.encode())
     return False
 
 
