@@ -40,7 +40,7 @@ def test_nodes_and_partitions_follow_from_the_file(render):
         "PartitionName=batch Nodes=lab-cpu-[0-99],lab-gpu-[0-3] Default=YES SuspendTime=300 SuspendTimeout=3600 "
         "ResumeTimeout=600 MaxTime=24:00:00"
     )
-    assert line(conf, "PartitionName=tpu").endswith("OverSubscribe=EXCLUSIVE")
+    assert line(conf, "PartitionName=tpu").endswith("MinNodes=4 OverSubscribe=EXCLUSIVE")
     assert line(conf, "SuspendExcNodes") == "SuspendExcNodes=lab-cpu-[0-1]"
     assert not re.search(r"^SuspendTime", conf, re.MULTILINE)
     assert (
@@ -185,7 +185,7 @@ def test_slurmctld_is_told_to_load_the_script_for_slices_only_where_it_can(
     conf = (tmp_path / out / "cloud.conf").read_text()
     assert ("JobSubmitPlugins=lua" in conf, "cloud_job_submit.lua" not in notes) == (loaded, loaded)
     script = tmp_path / out / ("job_submit.lua" if loaded else "cloud_job_submit.lua")
-    assert '["tpu"] = {{hosts = 4, any = "[slice4-0|slice4-1]"}}' in script.read_text()
+    assert '["tpu"] = {{hosts = 4, cpus = 180, any = "[slice4-0|slice4-1]"}}' in script.read_text()
     assert line(conf, "NodeName=lab-v6e-[4-7]").endswith("Features=slice4-1") and "MinNodes=4" in conf
 
 

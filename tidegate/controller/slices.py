@@ -4,7 +4,11 @@ No option of a partition can: Slurm would take free hosts from two slices. So ea
 job_submit script asks for any one of them.
 """
 
+from collections.abc import Mapping
+
 from shared.config.model import Cluster, Partition
+from shared.config.nodesets import Nodeset
+from shared.config.shapes import Shape
 from shared.nodes import Node
 from tidegate.controller.site import MARK
 
@@ -29,6 +33,8 @@ local function give_whole_slices(job, partitions)
     if job.num_tasks < nodes then job.num_tasks = nodes end
   end
   job.min_nodes, job.max_nodes = nodes, nodes
+  -- Every CPU, and not OverSubscribe=EXCLUSIVE: Slurm 22.05 then holds the job for ever once it is requeued.
+  if job.pn_min_cpus == slurm.NO_VAL16 or job.pn_min_cpus < size.cpus then job.pn_min_cpus = size.cpus end
   local own = job.features or ""
   if nodes == size.hosts and not own:find("[][|]") then
     job.features = own == "" and size.any or own .. "&" .. size.any
@@ -68,7 +74,12 @@ def sizes(cluster: Cluster, partition: Partition) -> list[int]:
     return [] if 1 in hosts else sorted(hosts)
 
 
-def script(cluster: Cluster) -> str | None:
+def _cpus(nodeset: Nodeset, shape: Shape) -> int:
+    given = {key.lower(): value for key, value in nodeset.slurm_options.items()}.get("cpus", "")
+    return int(given) if given.isdecimal() else shape.cpus
+
+
+def script(cluster: Cluster, shapes: Mapping[str, Shape]) -> str | None:
     rows, feature_of = [], features(cluster)
     for name, partition in cluster.partitions.items():
         kinds = []
@@ -79,7 +90,14 @@ def script(cluster: Cluster) -> str | None:
                 if node.nodeset in partition.nodesets and cluster.nodesets[node.nodeset].hosts == hosts
             )
             choice = "|".join(dict.fromkeys(names))
-            kinds.append(f'{{hosts = {hosts}, any = "{f"[{choice}]" if "|" in choice else choice}"}}')
+            cpus = min(
+                _cpus(cluster.nodesets[each], shapes[each])
+                for each in partition.nodesets
+                if each in shapes and cluster.nodesets[each].hosts == hosts
+            )
+            kinds.append(
+                f'{{hosts = {hosts}, cpus = {cpus}, any = "{f"[{choice}]" if "|" in choice else choice}"}}'
+            )
         rows += [f'  ["{name}"] = {{{", ".join(kinds)}}},'] if kinds else []
     # Lua passes over a first line that starts with #.
     return "\n".join([MARK, "local slices = {", *rows, "}", _SCRIPT]) if rows else None

@@ -69,7 +69,7 @@ def render(
     nodesets = {name: nodeset for name, nodeset in cluster.nodesets.items() if nodeset.size}
     gpus = {name: count for name, each in nodesets.items() if (count := each.gpus(shape_of[name]))}
     # slurmctld does not start without its script, or without the plugin.
-    script = slices.script(cluster)
+    script = slices.script(cluster, shape_of)
     own_script = bool(script) and beside_slurm_conf and site.has_lua and not site.has_submit_script
     settings = _settings(cluster, site, hook_dir, bool(gpus), own_script)
     _check_site(cluster, site, settings, replace_hooks)

@@ -113,7 +113,7 @@ def partition_line(cluster: Cluster, name: str, partition: Partition) -> str:
     }
     if sizes := slices.sizes(cluster, partition):
         ours["MinNodes"] = sizes[0]
-    if partition.exclusive or sizes:
+    if partition.exclusive:
         ours["OverSubscribe"] = "EXCLUSIVE"
     return _with_options(ours, partition.slurm_options)
 
