@@ -78,7 +78,12 @@ class Controller:
         self._start("", "munged", "-Ff", "--origin=127.0.0.1", f"--socket={folder}/munge.sock", *own)
         assert wait_for((folder / "munge.sock").exists, PATIENCE)
         self.env["MYSQL_UNIX_PORT"] = self.env["MARIADB_UNIX_PORT"] = f"{folder}/mysql.sock"
-        data = ["--no-defaults", f"--datadir={folder}/mariadb", f"--user={getpass.getuser()}"]
+        data = [
+            "--no-defaults",
+            f"--tmpdir={folder}",
+            f"--datadir={folder}/mariadb",
+            f"--user={getpass.getuser()}",
+        ]
         data += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
         self.run(
             ["mariadb-install-db", *data, "--skip-test-db", f"--auth-root-socket-user={getpass.getuser()}"]
