@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from google.api_core import exceptions
+from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import firestore
 
@@ -13,6 +14,8 @@ from functions.documents import BLIND, Conflict, Document, Write
 from functions.errors import Cause, CloudError
 
 _TIMEOUT = 20.0
+# With `retry=None`, the client itself crashes when a query fails after its first document.
+_NEVER = Retry(predicate=lambda _: False)
 
 
 @contextmanager
@@ -38,7 +41,7 @@ class Firestore:
 
     def read_all(self, collection: str) -> dict[str, Document]:
         with _translated():
-            return _documents(self._client.collection(collection).stream(retry=None, timeout=_TIMEOUT))
+            return _documents(self._client.collection(collection).stream(retry=_NEVER, timeout=_TIMEOUT))
 
     def commit(self, writes: Sequence[Write]) -> None:
         batch = self._client.batch()

@@ -4,6 +4,7 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import grpc
 import pytest
 from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient
 
@@ -153,3 +154,18 @@ def test_concurrent_and_repeated_events_in_one_block_give_each_node_one_vm(proje
     assert heard(_pull_until(PubSub(project, "lab"), lambda messages: len(heard(messages)) >= 16)) == {
         (kind, node) for kind in ("up", "gone") for node in snapshot.records
     }
+
+
+def test_a_query_that_breaks_off_after_its_first_document_is_a_passing_error(cloud, act_with):
+    firestore.connect("p", "d").commit([note("c/a", {}), note("c/b", {})])
+    request_type, run_query, streams = cloud.firestore.methods["RunQuery"]
+
+    def break_off(request, context):
+        yield run_query(request, context)[0]
+        context.abort(grpc.StatusCode.UNAVAILABLE, "broken off")
+
+    cloud.firestore.methods["RunQuery"] = request_type, break_off, streams
+    act_with((f"datastore.entities.{verb}", "projects/p/databases/d") for verb in ("get", "list"))
+    with pytest.raises(CloudError, match="broken off") as caught:
+        firestore.connect("p", "d").read_all("c")
+    assert caught.value.passing
