@@ -6,7 +6,17 @@ import typer
 
 from shared.config.faults import ConfigError
 from shared.hostlist import HostlistError
-from tidegate.cli import configure, deploy, image, install, operate, own_controller, simulate
+from tidegate.cli import (
+    admin,
+    configure,
+    deploy,
+    image,
+    importing,
+    install,
+    operate,
+    own_controller,
+    simulate,
+)
 from tidegate.cli.options import Refusal
 from tidegate.controller.ledger import LedgerError
 from tidegate.controller.site import SiteError
@@ -16,7 +26,7 @@ from tidegate.local.processes import StartError
 app = typer.Typer(
     help="A serverless autoscaler for Slurm on Google Cloud.",
     no_args_is_help=True,
-    add_completion=False,
+    add_completion=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -31,6 +41,8 @@ for command in (
     operate.status,
 ):
     app.command()(command)
+app.add_typer(importing.app)
+app.add_typer(admin.app)
 controller = typer.Typer(
     help="Join this machine's Slurm to a deployed cluster, or leave it.", no_args_is_help=True
 )

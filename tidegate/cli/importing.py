@@ -1,0 +1,5 @@
+"""`tidegate import`."""
+
+import typer
+
+app = typer.Typer()
