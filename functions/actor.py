@@ -9,7 +9,7 @@ from functions.records import Record
 from functions.services import Services
 from shared import logs
 from shared.clock import backoff
-from shared.messages import MAX_CONSOLE, Feedback, encode_feedback
+from shared.messages import MAX_CONSOLE, Feedback, Notice, encode_feedback, encode_notices
 from shared.nodes import Node
 
 _DELETE_AGAIN_AFTER = 10.0  # an accepted delete can still fail
@@ -20,6 +20,17 @@ _CONSOLES_PER_RUN = 3
 # longer than any function that could still send it can live.
 _SENDS_TO_OUTLAST_A_FUNCTION = 45
 _SENDS_TO_PREPARE = 150  # about five minutes
+
+
+def announce(services: Services, notices: Sequence[Notice]) -> bool:
+    """Returns whether they were sent."""
+    try:
+        for data in encode_notices(services.cluster.name, notices):
+            services.publish("feedback", data)
+    except CloudError as error:
+        logs.warning("notices could not be published", error=error.text)
+        return False
+    return True
 
 
 class Actor:
@@ -34,6 +45,7 @@ class Actor:
         self.refused: set[Node] = set()  # nodes for which this run can do no more
         self.unsure: set[Node] = set()  # nodes for which a call got no answer, and so may yet take effect
         self.accepted: dict[str, Delete] = {}  # by machine id
+        self.notices: list[Notice] = []  # not yet sent
 
     def _log(
         self, message: str, subject: Iterable[Node], records: Mapping[Node, Record], **fields: object
@@ -58,6 +70,15 @@ class Actor:
         for (kind, text), group in groups.items():
             self._log(f"feedback: {kind}", group, records, **({"error": text} if text else {}))
         return set()
+
+    def recount(self) -> None:
+        """Only between waits, so that history never holds up a request."""
+        if self.notices and announce(self._services, self.notices):
+            for each in self.notices:
+                if each.kind == "refused":
+                    about = {"node": each.nodes, "offer": each.offer, "cause": each.cause, "text": each.text}
+                    logs.info("an offer was refused", **about)
+            self.notices = []
 
     def send(self, sends: Sequence[Send], records: Mapping[Node, Record]) -> dict[str, Reply]:
         replies = self._services.each(self._send, sends)

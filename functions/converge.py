@@ -77,6 +77,7 @@ class Run:
             conflicts = failures = 0
             if sent:
                 continue  # the next round stores the replies
+            self._actor.recount()
             if not (self._own - self._actor.refused) & (self._scope or set()):
                 return
             clock.sleep(min(max(elapsed / 8, 0.1), 5.0) * (0.75 + clock.chance.random() / 2))
@@ -86,7 +87,11 @@ class Run:
         """Each delete that the cloud accepted, and whether the machine was then seen to be gone."""
         return [(delete, id_ in self._absent) for id_, delete in self._actor.accepted.items()]
 
-    def _round(self) -> bool:
+    def preview(self) -> Plan:
+        """What the first round would do. Nothing is stored or sent."""
+        return self._plan()[2]
+
+    def _plan(self) -> tuple[Snapshot, Facts, Plan]:
         if self._watching:
             self._observer.listings.clear()
         self._actor.as_of = self._services.clock.now()
@@ -105,10 +110,24 @@ class Run:
             hold=self._hold,
             unsure=frozenset(self._actor.unsure),
         )
-        plan = planner.make(records, facts)
+        return snapshot, facts, planner.make(records, facts)
+
+    def _round(self) -> bool:
+        snapshot, facts, plan = self._plan()
         changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, Record())}
         snapshot.save(changed, plan.in_flight, plan.shortages)
 
+        self._actor.notices += plan.notices
+        for node, record in changed.items():
+            before = snapshot.records.get(node, Record()).launch
+            if (
+                record.launch
+                and record.launch.stage is Stage.LOST
+                and (not before or before.stage is not Stage.LOST)
+            ):
+                logs.warning(
+                    "a machine was lost", node=node.name(facts.cluster.name), text=record.launch.error
+                )
         self._absent |= facts.absent
         self._touched.update(changed)
         lost = any(record.launch and record.launch.stage is Stage.LOST for record in changed.values())

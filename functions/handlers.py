@@ -1,21 +1,26 @@
 """What each of the five functions does. Each can raise BadMessage, or CloudError if it should be retried."""
 
 import dataclasses
+from collections import Counter
 from datetime import UTC, datetime
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from functions import sweep, tpus
+from functions.actor import announce
 from functions.converge import Run, Task
 from functions.documents import note
 from functions.errors import CloudError
-from functions.machines import Json, last_part
+from functions.machines import Api, Json, last_part
+from functions.planning.facts import Delete
 from functions.services import Services
 from functions.sweep import Removal
 from shared import logs, nodes
-from shared.messages import BadMessage, EventKind, decode_event
+from shared.messages import BadMessage, EventKind, Notice, decode_event
 
 _LAST_SYNC = "cluster/last-sync"
+_LAST_PROBE = "cluster/last-probe"
+_READS = (".get", ".list", ".aggregatedList")
 _SILENT_AFTER = 600.0
 _REMOVALS_PER_DOCUMENT = 500
 
@@ -30,6 +35,10 @@ def event(services: Services, kind: EventKind, data: bytes) -> None:
     message = decode_event(services.cluster.name, data)
     if message.kind != kind:
         raise BadMessage(f"a {message.kind} event reached the {kind} function")
+    if message.probe:
+        now = services.clock.now()
+        services.documents.commit([note(_LAST_PROBE, {"id": message.probe, "at": now})])
+        announce(services, [Notice("probe", now, text=message.probe)])
     if kind != "sync":
         _converge(services, Task(message.wants.keys(), message.wants))
         return
@@ -37,7 +46,10 @@ def event(services: Services, kind: EventKind, data: bytes) -> None:
         services.documents.commit([note(_LAST_SYNC, {"at": services.clock.now()})])
     except CloudError as error:
         logs.warning("the sync's time could not be stored", error=error.text)
+    for seconds in message.ready:
+        logs.info("a node is ready", seconds=seconds)
     _converge(services, Task(None, message.wants, message.answered))
+    announce(services, [Notice("synced", services.clock.now())])
 
 
 def instance_lost(services: Services, data: bytes) -> None:
@@ -62,23 +74,43 @@ def _converge(services: Services, task: Task) -> None:
 def cleanup(services: Services) -> Json:
     run = Run(services, Task(None, thorough=True))
     run.converge()
-    removals = [
-        Removal(
-            d.machine.kind,
-            d.machine.name,
-            d.machine.zone,
-            d.machine.id,
-            d.why,
-            "gone" if gone else "requested",
-        )
-        for d, gone in run.deletions()
-    ]
+    removals = [_removal(delete, "gone" if gone else "requested") for delete, gone in run.deletions()]
     removals += sweep.everything(services, run.listings)
     _record(services, removals)
+    announce(services, [Notice("cleaned", services.clock.now(), removed=_counts(removals))])
     last_sync = services.documents.read([_LAST_SYNC]).get(_LAST_SYNC)
     if last_sync and (silence := services.clock.now() - last_sync.fields["at"]) > _SILENT_AFTER:
         logs.error("the controller is silent, so its machines stay", seconds=round(silence))
     return {"removals": [dataclasses.asdict(removal) for removal in removals]}
+
+
+def preview(services: Services) -> Json:
+    """What `cleanup` would remove first. What those removals free, such as a placement policy, is not in it."""
+
+    def reading(api: Api) -> Api:
+        return lambda method, params, body=None: api(method, params, body) if method.endswith(_READS) else {}
+
+    services = dataclasses.replace(services, compute=reading(services.compute), tpu=reading(services.tpu))
+    run = Run(services, Task(None, thorough=True))
+    plan = run.preview()
+    removals = [_removal(delete, "") for delete in plan.deletes]
+    for each in plan.withdrawals:
+        name, why = (
+            nodes.fold(services.cluster.name, each.nodes),
+            "it is no longer wanted, or has waited too long",
+        )
+        removals.append(Removal("request", name, each.attempt.offer.zone, each.attempt.id, why, ""))
+    removals += sweep.everything(services, run.listings)
+    return {"removals": [dataclasses.asdict(each) | {"result": "would be removed"} for each in removals]}
+
+
+def _removal(delete: Delete, result: str) -> Removal:
+    machine = delete.machine
+    return Removal(machine.kind, machine.name, machine.zone, machine.id, delete.why, result)
+
+
+def _counts(removals: list[Removal]) -> dict[str, int]:
+    return dict(Counter(each.kind for each in removals if not each.result.startswith("refused")))
 
 
 def _record(services: Services, removals: list[Removal]) -> None:

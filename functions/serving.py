@@ -69,8 +69,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def _services() -> Services:
-    cluster = _config().current()
+def services(cluster: Cluster) -> Services:
     return Services(
         cluster=cluster,
         compute=rest.compute,
@@ -99,7 +98,7 @@ def scheduled() -> Response:
 def _reply(handle: Callable[[Services], object]) -> Response:
     status = 500
     try:
-        result, status = handle(_services()), 200
+        result, status = handle(services(_config().current())), 200
     except (CloudError, ConfigError) as error:
         logs.error("the function failed, and may be retried", error=str(error))
         result = {"error": str(error)}

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
@@ -20,6 +20,7 @@ MAX_CONSOLE = 64_000
 # Room for the largest cluster, and as many nodes again that have just left its config.
 _MAX_WANTS = 2 * MAX_NAMES
 _FEEDBACK_PER_MESSAGE = 1_000
+MAX_READY = 1_000
 
 EventKind = Literal["resume", "suspend", "sync"]
 FeedbackKind = Literal["queued", "up", "failed", "lost", "gone", "ahead", "double", "console"]
@@ -48,6 +49,9 @@ class Event:
     kind: EventKind
     wants: Mapping[Node, Want]
     answered: frozenset[Node] = frozenset()  # the controller has `up` or `gone` for these wants
+    probe: str = ""  # asks for a notice with this text, to show that events go round
+    # For Cloud Monitoring, which the controller cannot write to: seconds from resume to slurmd, since the last sync.
+    ready: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,31 @@ class Feedback:
     fits: _Number = 0  # with that: a job of so many nodes might still get them
 
 
+@dataclass(frozen=True)
+class Notice:
+    """What the functions did, for the controller's history. It is sent once, and no decision rests on it.
+
+    Of an offer: `asked`, then `made` or `refused`; or `skipped`. Of the cluster: `synced`, `cleaned` and `probe`.
+    """
+
+    kind: str
+    at: _Time
+    nodes: str = ""  # a hostlist
+    stamp: _Stamp = 0
+    offer: str = ""
+    machine_type: str = ""
+    provisioning: str = ""
+    cause: str = ""
+    text: str = ""
+    removed: Mapping[str, _Number] = field(default_factory=dict)  # by kind
+
+
+class Answer(NamedTuple):
+    feedback: list[Feedback]
+    as_of: float
+    notices: list[Notice]
+
+
 class _Message(BaseModel):
     version: int
     cluster: str
@@ -70,6 +99,8 @@ class _Message(BaseModel):
 class _EventMessage(_Message):
     kind: EventKind
     wants: dict[_Nodeset, list[_Run]]
+    probe: Annotated[str, Field(max_length=100)] = ""
+    ready: Annotated[tuple[_Time, ...], Field(max_length=MAX_READY)] = ()
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
@@ -84,6 +115,7 @@ class _EventMessage(_Message):
 class _FeedbackMessage(_Message):
     as_of: _Time
     feedback: list[Feedback]
+    notices: list[Notice] = []
 
     @model_validator(mode="after")
     def _names_nodes(self) -> Self:
@@ -102,6 +134,7 @@ def encode_event(cluster: str, event: Event) -> bytes:
         for nodeset, runs in nodes.runs_by_nodeset(rows).items()
     }
     message = {"version": VERSION, "cluster": cluster, "kind": event.kind, "wants": wants}
+    message |= {key: value for key, value in (("probe", event.probe), ("ready", event.ready)) if value}
     return json.dumps(message, separators=(",", ":")).encode()
 
 
@@ -114,7 +147,7 @@ def decode_event(cluster: str, data: bytes) -> Event:
             run = dict(nodes.spread(nodeset, [(first, last, Want(stamp, floor, job, unjoined, *rest))]))
             wants.update(run)
             answered.update(run if is_answered else ())
-    return Event(message.kind, wants, frozenset(answered))
+    return Event(message.kind, wants, frozenset(answered), message.probe, message.ready)
 
 
 def encode_feedback(cluster: str, feedback: Sequence[Feedback], as_of: float) -> Iterator[bytes]:
@@ -125,9 +158,17 @@ def encode_feedback(cluster: str, feedback: Sequence[Feedback], as_of: float) ->
         yield message.model_dump_json(exclude_defaults=True).encode()
 
 
-def decode_feedback(cluster: str, data: bytes) -> tuple[list[Feedback], float]:
+def encode_notices(cluster: str, notices: Sequence[Notice]) -> Iterator[bytes]:
+    """They go where feedback does."""
+    for start in range(0, len(notices), _FEEDBACK_PER_MESSAGE):
+        part = list(notices[start : start + _FEEDBACK_PER_MESSAGE])
+        message = _FeedbackMessage(version=VERSION, cluster=cluster, as_of=0, feedback=[], notices=part)
+        yield message.model_dump_json(exclude_defaults=True).encode()
+
+
+def decode_feedback(cluster: str, data: bytes) -> Answer:
     message = _decode(_FeedbackMessage, cluster, data)
-    return message.feedback, message.as_of
+    return Answer(message.feedback, message.as_of, message.notices)
 
 
 M = TypeVar("M", bound=_Message)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from functions.errors import Cause, CloudError
 from functions.machines import Outcome
-from functions.planning import shortages
+from functions.planning import notices, shortages
 from functions.planning.facts import Ending, Facts, Plan, Reply, Send, open_attempts
 from functions.records import Attempt, Launch, Record, Stage
 from shared.clock import backoff
@@ -31,6 +31,7 @@ def advance(plan: Plan, facts: Facts) -> None:
     for attempt, nodes in open_attempts(plan.records).items():
         if ending := facts.endings.get(attempt.id):
             plan.in_flight.pop(attempt.id, None)
+            notices.of_ending(attempt, nodes, ending, plan, facts)
             if not _abandoned(attempt, nodes, plan):
                 shortages.learn(attempt, nodes, ending.outcome, plan, facts)
             for node in nodes:

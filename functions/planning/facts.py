@@ -9,7 +9,7 @@ from functions.machines import Listing, Machine, Outcome
 from functions.records import Attempt, MachineRef, Record, Shortage
 from shared.config.model import Cluster
 from shared.config.nodesets import Kind
-from shared.messages import Feedback
+from shared.messages import Feedback, Notice
 from shared.nodes import Node
 
 
@@ -104,5 +104,6 @@ class Plan:
     withdrawals: list[Send] = field(default_factory=list)
     deletes: list[Delete] = field(default_factory=list)
     feedback: list[Feedback] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     waiting: set[Node] = field(default_factory=set)  # not settled yet
     watching: bool = False  # some of those wait on a machine's status, which only a new listing shows

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from functions.errors import Cause, CloudError
-from functions.planning import choices, jobs, limits, shortages
+from functions.planning import choices, jobs, limits, notices, shortages
 from functions.planning.attempts import RESEND_AFTER, with_error
 from functions.planning.choices import Demand
 from functions.planning.facts import Facts, Plan, Send
@@ -122,6 +122,8 @@ class _Launcher:
                 tried = tuple(sorted({*launch.tried, *spent}))
                 changed[launch] = replace(with_error(launch, offer, error), tried=tried)
             self._plan.records[node] = self._plan.records[node]._replace(launch=changed[launch])
+        if any(old.error != new.error for old, new in changed.items()):
+            notices.add("skipped", nodes, self._launch(nodes[0]).stamp, offer, error, self._plan, self._facts)
 
     def _fail(self, demand: Demand) -> None:
         errors = (self._launch(node).error for nodes in demand.nodes.values() for node in nodes)
@@ -185,6 +187,7 @@ class _Launcher:
         for node in nodes:
             plan.records[node] = plan.records[node]._replace(attempt=attempt)
         plan.sends.append(Send(attempt, tuple(nodes)))
+        notices.add("asked", nodes, attempt.generation, offer, None, plan, facts)
         return True
 
     def _duration(self, nodes: Sequence[Node]) -> int:

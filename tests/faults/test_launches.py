@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from shared.messages import Event, encode_event
+from shared.messages import Event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
 from tests.simulation.world import CONFIG, WITH_STATIC, Losing, Weather
@@ -183,12 +183,12 @@ def test_feedback_that_is_lost_is_sent_again_until_it_is_heard_and_then_no_more(
     world.run(70)
     world.weather = Weather()
     world.until(lambda: job.state == "running", 70)
-    count, blocks = (
-        sum(channel == "feedback" for channel, _ in world.published),
-        world.documents.read_all("blocks"),
-    )
+    world.published.clear()
+    blocks = world.documents.read_all("blocks")
     world.run(600)
-    assert sum(channel == "feedback" for channel, _ in world.published) == count
+    answers = [decode_feedback("lab", data) for channel, data in world.published if channel == "feedback"]
+    assert not any(answer.feedback for answer in answers)
+    assert {notice.kind for answer in answers for notice in answer.notices} == {"synced", "cleaned"}
     assert world.documents.read_all("blocks") == blocks
 
 

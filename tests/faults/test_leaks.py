@@ -199,7 +199,7 @@ def test_machines_stay_and_an_error_is_logged_when_the_controller_falls_silent(w
 
 
 def test_an_attempt_whose_nodeset_has_left_the_config_still_ends(world):
-    world.refuse(method="bulkInsert", times=3)
+    world.refuse(method="bulkInsert", times=1_000)  # also for the run that began under the old config
     job = world.slurm.submit("lab-one-0")
     world.until(lambda: world.calls("bulkInsert"))
     without = "\n".join(line for line in CONFIG.splitlines() if "one" not in line.replace("zones", ""))

@@ -8,7 +8,7 @@ from shared.clock import Clock
 from shared.config.model import Cluster
 from shared.messages import BadMessage, Event, EventKind, decode_feedback, encode_event
 from shared.nodes import Node
-from tidegate.controller import reports
+from tidegate.controller import pulse, reports
 from tidegate.controller.entries import Entry
 from tidegate.controller.job_details import JobDetails
 from tidegate.controller.ledger import Ledger
@@ -39,6 +39,7 @@ class Agent:
         slurm = Slurm(cluster.name, run)
         self._reconciler = Reconciler(self._ledger, slurm, clock, self._memory)
         self._details = JobDetails(slurm)
+        self.pulse = pulse.read(state_dir)
         self._publish = publish
         self._clock = clock
         self._published: dict[Node, int] = {}
@@ -77,11 +78,13 @@ class Agent:
     def receive(self, data: bytes) -> None:
         """When this returns, the message may be acknowledged."""
         try:
-            feedback, as_of = decode_feedback(self.cluster.name, data)
+            feedback, as_of, notices = decode_feedback(self.cluster.name, data)
         except BadMessage as error:
             path = self._keep("rejected", f"{self._clock.now():.6f}", data)
             logs.error("a message was set aside", error=str(error), path=path)
             return
+        for notice in notices:
+            self.pulse.take(notice)
         for item in feedback:
             if item.kind == "console":
                 name = f"{item.node.name(self.cluster.name)}.{item.stamp}.log"

@@ -17,7 +17,7 @@ from shared.clock import Clock, backoff
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
 from shared.config.source import ConfigSource
-from tidegate.controller import google, job_export, observability, signals, slurm
+from tidegate.controller import google, job_export, observability, pulse, signals, slurm
 from tidegate.controller.agent import Agent
 from tidegate.controller.journal import Journal
 from tidegate.controller.last_config import LastConfig
@@ -93,6 +93,11 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     def keep_lock() -> float:
         return _keep(lock)
 
+    def show_life() -> float:
+        agent.pulse.agent = time.time()
+        pulse.write(state_dir, agent.pulse)
+        return 2.0
+
     def list_targets() -> float:
         if agent.cluster.observability:
             observability.write_targets(agent.cluster, state_dir, time.time())
@@ -135,6 +140,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
         *([(keep_lock, None)] if standby else []),
+        (show_life, None),
         (list_targets, None),
         (export_jobs, None),
         (listen, None),

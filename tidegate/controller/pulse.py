@@ -1,0 +1,40 @@
+"""Signs of life, from the agent and from the cloud, kept where `tidegate status` can read them."""
+
+import contextlib
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from shared.messages import Notice, one_line
+from tidegate.controller import own_files
+
+_FILE = "pulse.json"
+
+
+class Pulse(BaseModel):
+    """Unix seconds, or None for never."""
+
+    version: int = 1
+    agent: float | None = None  # it was running
+    synced: float | None = None  # the functions had dealt with a sync
+    cleaned: float | None = None
+    probe: str = ""
+    troubles: dict[str, str] = {}  # by the agent's job: why it last failed, if it has not worked since
+
+    def take(self, notice: Notice) -> None:
+        if notice.kind == "synced":
+            self.synced = max(notice.at, self.synced or 0)
+        elif notice.kind == "cleaned":
+            self.cleaned = max(notice.at, self.cleaned or 0)
+        elif notice.kind == "probe":
+            self.probe = one_line(notice.text)
+
+
+def read(state_dir: Path) -> Pulse:
+    with contextlib.suppress(FileNotFoundError, ValidationError):
+        return Pulse.model_validate_json((state_dir / _FILE).read_bytes())
+    return Pulse()
+
+
+def write(state_dir: Path, pulse: Pulse) -> None:
+    own_files.write(state_dir / _FILE, pulse.model_dump_json() + "\n")
