@@ -30,6 +30,7 @@ def _form(pattern: str, expected: str) -> AfterValidator:
             raise ValueError(f"{text[:80]!r} is not {expected}")
         return text
 
+    check.__doc__ = expected  # editors show it, by way of the JSON Schema
     return AfterValidator(check)
 
 
@@ -199,7 +200,7 @@ MetadataKey = Annotated[
 SlurmKey = Annotated[str, _form(r"[A-Za-z][A-Za-z0-9_]*", "the name of a Slurm option")]
 SlurmValue = Annotated[
     str,
-    BeforeValidator(_slurm_value),
+    BeforeValidator(_slurm_value, json_schema_input_type=str | list[str]),
     _form(r'[^"\\\x00-\x1f\x7f]+', 'a value that slurm.conf can hold: one line, with no " or \\'),
 ]
 
@@ -223,7 +224,9 @@ MountSource = Annotated[
     _form(r"[A-Za-z0-9][-\w.:,/+@]{0,1000}", "a server and its path, such as 10.0.0.2:/home, or a bucket"),
 ]
 MountOptions = Annotated[
-    str, BeforeValidator(_options), _form(r"(\w[-\w.:,/+@=]{0,1000})?", "mount options, such as ro,vers=3")
+    str,
+    BeforeValidator(_options, json_schema_input_type=str | list[str]),
+    _form(r"(\w[-\w.:,/+@=]{0,1000})?", "mount options, such as ro,vers=3"),
 ]
 Scripts = Annotated[
     tuple[Annotated[str, _form(r"[^\x00]+", "a script's text")], ...],

@@ -2,4 +2,8 @@
 
 import typer
 
+from tidegate.cli import start
+
 app = typer.Typer()
+for command in (start.init, start.schema):
+    app.command()(command)

@@ -1,0 +1,1 @@
+"""Help with writing a `cluster.yaml`: a starter file, and a schema for editors."""
