@@ -2,8 +2,9 @@
 
 import typer
 
-from tidegate.cli import start
+from tidegate.cli import dead_letters, start
 
 app = typer.Typer()
 for command in (start.init, start.schema):
     app.command()(command)
+app.add_typer(dead_letters.app, name="dead-letters")

@@ -79,7 +79,9 @@ def of_rpc(method: str, request: Any) -> Iterator[Need]:
     match method:
         case "Publish":
             yield "pubsub.topics.publish", request.topic
-        case "Pull" | "Acknowledge":
+        case "GetSubscription":
+            yield "pubsub.subscriptions.get", request.subscription
+        case "Pull" | "Acknowledge" | "ModifyAckDeadline":
             yield "pubsub.subscriptions.consume", request.subscription
         case "CreateTopic" | "CreateSubscription":
             yield f"pubsub.{method.removeprefix('Create').lower()}s.create", request.name

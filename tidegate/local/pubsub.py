@@ -44,6 +44,17 @@ def post(url: str, body: bytes, timeout: float) -> tuple[int, bytes]:
         connection.close()
 
 
+def _source(subscription: str, message: Any, attempts: int) -> dict[str, str]:
+    """The attributes that Pub/Sub adds to a dead letter."""
+    _, project, _, name = subscription.split("/")
+    return {
+        "CloudPubSubDeadLetterSourceDeliveryCount": str(attempts),
+        "CloudPubSubDeadLetterSourceSubscription": name,
+        "CloudPubSubDeadLetterSourceSubscriptionProject": project,
+        "CloudPubSubDeadLetterSourceTopicPublishTime": message.publish_time.ToJsonString(),
+    }
+
+
 class PubSub:
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -59,6 +70,8 @@ class PubSub:
         }
         self.subscriber: dict[str, rpc.Method] = {
             "CreateSubscription": (types.Subscription, self._create_subscription, False),
+            "GetSubscription": (types.GetSubscriptionRequest, self._get_subscription, False),
+            "ModifyAckDeadline": (types.ModifyAckDeadlineRequest, self._modify_deadline, False),
             "Pull": (types.PullRequest, self._pull, False),
             "Acknowledge": (types.AcknowledgeRequest, self._acknowledge, False),
         }
@@ -141,7 +154,8 @@ class PubSub:
             if status in (200, 201, 202, 204):
                 return
             if dead_letters.dead_letter_topic and attempt >= (dead_letters.max_delivery_attempts or 5):
-                self.publish(dead_letters.dead_letter_topic, message.data, dict(message.attributes))
+                attributes = {**message.attributes, **_source(config.name, message, attempt)}
+                self.publish(dead_letters.dead_letter_topic, message.data, attributes)
                 return
             if self._closed.wait(min(max(pause, 0.1) * 2 ** min(attempt - 1, 10), 60)):
                 return
@@ -150,6 +164,19 @@ class PubSub:
         if name not in self._subscriptions:
             context.abort(grpc.StatusCode.NOT_FOUND, "Subscription does not exist")
         return self._subscriptions[name]
+
+    def _get_subscription(self, request: Any, context: grpc.ServicerContext) -> Any:
+        return self._subscription(request.subscription, context).config
+
+    def _modify_deadline(self, request: Any, context: grpc.ServicerContext) -> Any:
+        waiting = self._subscription(request.subscription, context).waiting
+        if not 0 <= request.ack_deadline_seconds <= 600:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The ack deadline must be from 0 to 600 seconds.")
+        with self._changed:
+            for id_ in waiting.keys() & set(request.ack_ids):
+                waiting[id_] = time.monotonic() + request.ack_deadline_seconds, waiting[id_][1]
+            self._changed.notify_all()
+        return Empty()
 
     def _pull(self, request: Any, context: grpc.ServicerContext) -> Any:
         subscription = self._subscription(request.subscription, context)
@@ -168,7 +195,7 @@ class PubSub:
                     reply.received_messages.add(ack_id=id_, message=message)
                 if due:
                     break
-                self._changed.wait(0.2)
+                self._changed.wait(min(0.2, until - now))
         return reply
 
     def _acknowledge(self, request: Any, context: grpc.ServicerContext) -> Any:

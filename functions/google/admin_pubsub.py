@@ -1,0 +1,106 @@
+"""Pub/Sub for an admin, who is told why a call was refused, and reads a subscription without emptying it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from google.api_core import exceptions
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient
+
+from functions.errors import Cause, CloudError
+
+_TIMEOUT = 20.0
+_LONGEST_LEASE = 600
+_BATCH = 100
+
+
+class Message(NamedTuple):
+    id: str
+    data: bytes
+    attributes: Mapping[str, str]
+    published: float
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except exceptions.NotFound as error:
+        raise CloudError(Cause.MISSING, f"Pub/Sub: {error.message}") from None
+    except exceptions.PermissionDenied as error:
+        raise CloudError(Cause.DENIED, f"Pub/Sub: {error.message}") from None
+    except (exceptions.GoogleAPIError, GoogleAuthError, TimeoutError) as error:
+        raise CloudError(Cause.TRANSIENT, f"Pub/Sub: {error}") from None
+
+
+class Publisher:
+    def __init__(self) -> None:
+        with _translated():
+            self._client = PublisherClient()
+
+    def publish(self, topic: str, data: bytes) -> None:
+        with _translated():
+            self._client.publish(topic, data, retry=None, timeout=_TIMEOUT).result(_TIMEOUT + 5)
+
+
+class Borrower:
+    """Holds messages, and on exit gives back all that it has not removed. Methods raise CloudError."""
+
+    def __init__(self, subscription: str) -> None:
+        self._subscription = subscription
+        self._held: dict[str, str] = {}  # ack ids, by message id
+        with _translated():
+            self._client = SubscriberClient()
+
+    def __enter__(self) -> "Borrower":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(CloudError):  # they then come back when their leases end
+            self._lease(list(self._held.values()), 0)
+        self._client.close()
+
+    def borrow(self, most: int, wait: float) -> Iterator[Message]:
+        """Until none has come for `wait` seconds: Pub/Sub never says that a subscription is empty."""
+        # An answer to this shows that a pull which times out was not merely unable to connect.
+        with _translated(), contextlib.suppress(exceptions.PermissionDenied):
+            self._client.get_subscription(subscription=self._subscription, retry=None, timeout=_TIMEOUT)
+        while (room := most - len(self._held)) > 0:
+            with _translated():
+                try:
+                    received = self._client.pull(
+                        subscription=self._subscription,
+                        max_messages=min(room, _BATCH),
+                        retry=None,
+                        timeout=wait,
+                    ).received_messages
+                except exceptions.DeadlineExceeded:
+                    return
+            if not received:
+                return
+            new = {
+                r.message.message_id: r.message for r in received if r.message.message_id not in self._held
+            }
+            self._held |= {each.message.message_id: each.ack_id for each in received}
+            self._lease([each.ack_id for each in received], _LONGEST_LEASE)
+            for id_, each in new.items():
+                yield Message(id_, each.data, dict(each.attributes), each.publish_time.timestamp())
+
+    def remove(self, id_: str) -> None:
+        with _translated():
+            self._client.acknowledge(
+                subscription=self._subscription, ack_ids=[self._held[id_]], retry=None, timeout=_TIMEOUT
+            )
+        del self._held[id_]
+
+    def _lease(self, ack_ids: Sequence[str], seconds: int) -> None:
+        for start in range(0, len(ack_ids), _BATCH):
+            with _translated():
+                self._client.modify_ack_deadline(
+                    subscription=self._subscription,
+                    ack_ids=ack_ids[start : start + _BATCH],
+                    ack_deadline_seconds=seconds,
+                    retry=None,
+                    timeout=_TIMEOUT,
+                )

@@ -1,0 +1,62 @@
+"""The few calls of an admin's checks for which we have no client, sent over an authorized session."""
+
+import os
+import warnings
+from functools import cache, partial
+
+import google.auth
+import requests
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import AuthorizedSession, Request
+
+from functions import errors
+from functions.errors import Cause, CloudError
+from functions.machines import Json
+
+_TIMEOUT = 30.0
+_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+def _emulator() -> str | None:
+    """One of Compute Engine stands for the whole project, whose other APIs must not then be the real ones."""
+    endpoint = os.environ.get("TIDEGATE_COMPUTE_ENDPOINT", "")
+    return endpoint if endpoint.startswith("http://") else None
+
+
+@cache
+def _authorized() -> requests.Session:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about a user's login that has no quota project
+            credentials, _ = google.auth.default(scopes=[_SCOPE])
+        credentials.refresh(partial(Request(), timeout=_TIMEOUT))
+    except TransportError as error:
+        raise CloudError(Cause.TRANSIENT, f"Google cannot be reached: {error}") from None
+    except GoogleAuthError as error:
+        raise CloudError(Cause.DENIED, str(error)) from None
+    return AuthorizedSession(credentials)
+
+
+def check_credentials() -> None:
+    """Raises CloudError unless Google gives this user a token."""
+    if not _emulator():
+        _authorized()
+
+
+def call(api: str, verb: str, path: str, query: Json | None = None, body: Json | None = None) -> Json:
+    """`api` is a name such as serviceusage. Raises CloudError."""
+    own = os.environ.get("TIDEGATE_TPU_ENDPOINT") if api == "tpu" else None
+    host = own or _emulator() or f"{api}.googleapis.com"
+    url = f"{host if '://' in host else f'https://{host}'}/{path}"
+    # Credentials never travel in the clear.
+    send = requests.request if url.startswith("http://") else _authorized().request
+    try:
+        reply = send(verb, url, params=query, json=body, timeout=_TIMEOUT)
+        content = dict(reply.json())
+    except (GoogleAuthError, requests.RequestException) as error:
+        raise CloudError(Cause.TRANSIENT, f"{api}.googleapis.com: {error}") from None
+    if not reply.ok:
+        raise errors.from_compute(
+            reply.status_code, (), content.get("error", {}).get("message", reply.reason)
+        )
+    return content

@@ -1,0 +1,28 @@
+"""Using the admin's own credentials."""
+
+import contextlib
+from collections.abc import Iterator
+
+from functions.errors import Cause, CloudError
+from tidegate.cli import options
+
+LOG_IN = "Run `gcloud auth application-default login`"
+
+
+@contextlib.contextmanager
+def as_admin(right: str) -> Iterator[None]:
+    """Turns what Google refuses into a plain error. `right` says what the command needs."""
+    from functions.google import session
+
+    try:
+        session.check_credentials()
+    except CloudError as error:
+        raise options.Refusal(error.text if error.passing else f"{error.text}\n{LOG_IN}") from None
+    try:
+        yield
+    except CloudError as error:
+        advice = {
+            Cause.DENIED: f"\nThis command uses your own credentials, and needs {right}",
+            Cause.MISSING: "\nIs the cluster deployed? `tidegate doctor` checks",
+        }
+        raise options.Refusal(error.text + advice.get(error.cause, "")) from None

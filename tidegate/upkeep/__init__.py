@@ -1,0 +1,1 @@
+"""An admin's chores on a deployed cluster."""
