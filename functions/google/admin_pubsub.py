@@ -1,8 +1,9 @@
 """Pub/Sub for an admin, who is told why a call was refused, and reads a subscription without emptying it."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
@@ -12,6 +13,7 @@ from functions.errors import Cause, CloudError
 
 _TIMEOUT = 20.0
 _LONGEST_LEASE = 600
+_SHORTEST_PULL = 3.0  # what a pull takes just as it times out is hidden until its lease ends
 _BATCH = 100
 
 
@@ -62,23 +64,17 @@ class Borrower:
         self._client.close()
 
     def borrow(self, most: int, wait: float) -> Iterator[Message]:
-        """Until none has come for `wait` seconds: Pub/Sub never says that a subscription is empty."""
+        """Until none has come for `wait` seconds: an empty reply does not mean an empty subscription."""
         # An answer to this shows that a pull which times out was not merely unable to connect.
         with _translated(), contextlib.suppress(exceptions.PermissionDenied):
             self._client.get_subscription(subscription=self._subscription, retry=None, timeout=_TIMEOUT)
+        quiet_since = time.monotonic()
         while (room := most - len(self._held)) > 0:
-            with _translated():
-                try:
-                    received = self._client.pull(
-                        subscription=self._subscription,
-                        max_messages=min(room, _BATCH),
-                        retry=None,
-                        timeout=wait,
-                    ).received_messages
-                except exceptions.DeadlineExceeded:
+            if not (received := self._pull(min(room, _BATCH), max(wait, _SHORTEST_PULL))):
+                if time.monotonic() - quiet_since >= wait:
                     return
-            if not received:
-                return
+                continue
+            quiet_since = time.monotonic()
             new = {
                 r.message.message_id: r.message for r in received if r.message.message_id not in self._held
             }
@@ -86,6 +82,14 @@ class Borrower:
             self._lease([each.ack_id for each in received], _LONGEST_LEASE)
             for id_, each in new.items():
                 yield Message(id_, each.data, dict(each.attributes), each.publish_time.timestamp())
+
+    def _pull(self, most: int, timeout: float) -> Sequence[Any]:
+        with _translated(), contextlib.suppress(exceptions.DeadlineExceeded):
+            reply = self._client.pull(
+                subscription=self._subscription, max_messages=most, retry=None, timeout=timeout
+            )
+            return list(reply.received_messages)
+        return []
 
     def remove(self, id_: str) -> None:
         with _translated():

@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 _Limit = Annotated[int, typer.Option(min=1, help="The most letters to read.")]
 _Wait = Annotated[
-    float, typer.Option(min=0.1, max=60, metavar="SECONDS", help="Stop when no letter has come for so long.")
+    float, typer.Option(min=0, max=60, metavar="SECONDS", help="Stop when no letter has come for so long.")
 ]
 _HEADINGS = ("ID", "SENT", "TOPIC", "ABOUT")
 _NONE = "No dead letters."

@@ -183,7 +183,8 @@ class PubSub:
         reply = types.PullResponse.pb()()
         until = time.monotonic() + min(_LONGEST_PULL, context.time_remaining() * 0.9)
         with self._changed:
-            while context.is_active() and (now := time.monotonic()) < until:
+            while context.is_active():
+                now = time.monotonic()
                 due = [(id_, message) for id_, (when, message) in subscription.waiting.items() if when <= now]
                 for id_, message in due[: request.max_messages]:
                     if reply.received_messages and reply.ByteSize() + message.ByteSize() > _FULL_REPLY:
@@ -193,7 +194,7 @@ class PubSub:
                         message,
                     )
                     reply.received_messages.add(ack_id=id_, message=message)
-                if due:
+                if due or now >= until:
                     break
                 self._changed.wait(min(0.2, until - now))
         return reply
