@@ -1,4 +1,4 @@
-"""Holds Compute and TPU requests and replies to Google's discovery documents."""
+"""Holds the local cloud's REST requests and replies to Google's discovery documents."""
 
 import json
 import re
@@ -21,20 +21,21 @@ class Invalid(AssertionError):
 
 @cache
 def _document(service):
-    name = {"compute": "compute.v1", "tpu": "tpu.v2"}.get(service, service) + ".json"
+    name = (service if "." in service else f"{service}.{'v2' if service == 'tpu' else 'v1'}") + ".json"
     return json.loads((files("googleapiclient") / "discovery_cache/documents" / name).read_text())
 
 
 @cache
 def _methods(service):
-    """By the last two parts of their ids, such as instances.get."""
+    """By their ids, and by the last two parts of those, such as instances.get."""
 
     def walk(resource):
         yield from resource.get("methods", {}).values()
         for each in resource.get("resources", {}).values():
             yield from walk(each)
 
-    return {".".join(method["id"].split(".")[-2:]): method for method in walk(_document(service))}
+    by_id = {method["id"]: method for method in walk(_document(service))}
+    return {".".join(id_.split(".")[-2:]): method for id_, method in by_id.items()} | by_id
 
 
 @cache
@@ -48,8 +49,11 @@ def _routes(service, verb):
             "/" + _document(service)["servicePath"] + re.sub(r"\{(\+?)(\w+)\}", group, method["path"])
         )
 
+    # Those with a verb, such as :getIamPolicy, come first, or it would pass as part of a name.
     return [
-        (pattern(method), name) for name, method in _methods(service).items() if method["httpMethod"] == verb
+        (pattern(method), name)
+        for name, method in sorted(_methods(service).items(), key=lambda pair: ":" not in pair[1]["path"])
+        if method["httpMethod"] == verb and name == method["id"]
     ]
 
 

@@ -1,15 +1,20 @@
 """What a cluster needs in order to run on one machine: ports, short timers, and the things that it names."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import yaml
 
+from shared import names
+from shared.config import shapes
 from shared.config.document import Document
 from shared.config.model import Cluster
+from tidegate.deploy import grants
 from tidegate.local.catalog import Catalog, Reservation
 from tidegate.local.iam import Need
+from tidegate.local.scenario import Json
 
 _TIMER = 2
 
@@ -49,16 +54,37 @@ def _quickened(content: bytes) -> bytes:
 
 
 def furnish(catalog: Catalog, cluster: Cluster) -> set[Need]:
-    """Makes the reservations and templates that the file names. Returns what their owners would grant."""
-    grants = set()
+    """Makes what the file names, and what a deploy would. Returns what the named things' owners would grant."""
+    catalog.offerings.describe = partial(_machine_type, cluster)
+    _grant_as_terraform_does(catalog, cluster)
+    theirs = set()
     for nodeset in cluster.nodesets.values():
         for offer in nodeset.offers:
             if offer.reservation:
                 project, name = cluster.reservation_of(offer.reservation)
                 catalog.reserve(Reservation(project=project, zone=offer.zone, name=name))
-                grants.add(("compute.reservations.get", f"projects/{project}"))
+                theirs.add(("compute.reservations.get", f"projects/{project}"))
         if nodeset.instance_template:
             path = cluster.template_of(nodeset.instance_template)
             catalog.add_template(path, {"properties": {}})
-            grants.add(("compute.instanceTemplates.get", "/".join(path.split("/")[:2])))
-    return grants
+            theirs.add(("compute.instanceTemplates.get", "/".join(path.split("/")[:2])))
+    return theirs
+
+
+def _machine_type(cluster: Cluster, name: str) -> Json | None:
+    variants = (each for nodeset in cluster.managed.values() for each in nodeset.variants)
+    given = next((each.known_shape() for each in variants if each.machine_type == name), None)
+    shape = shapes.of_machine_type(name) or given
+    return {"guestCpus": shape.cpus, "memoryMb": shape.memory_mb} if shape else None
+
+
+def _grant_as_terraform_does(catalog: Catalog, cluster: Cluster) -> None:
+    vm = cluster.controller.vm
+    for role in ("fn", "ctl"):
+        own = vm.service_account if vm and role == "ctl" else None
+        by_resource = defaultdict(list)
+        for permission, resource in grants.of(cluster, role):
+            by_resource[resource].append(permission)
+        account = own or names.account(cluster.project, cluster.name, role)
+        for resource, permissions in by_resource.items():
+            catalog.access.grant(cluster.project, account, resource, permissions)

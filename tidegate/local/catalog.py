@@ -1,9 +1,11 @@
-"""What Compute Engine's VMs are made from: reservations, instance templates and placement policies."""
+"""What a project holds before it has VMs: reservations, instance templates and placement policies."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from tidegate.local import bulk
+from tidegate.local.access import Access
+from tidegate.local.offerings import Offerings
 from tidegate.local.operations import BASE, Operations, aggregated
 from tidegate.local.scenario import ApiError, Json, Machine, Scenario, Strict, invalid, not_found
 
@@ -17,6 +19,7 @@ class Reservation(Strict):
     exists: bool = True
     specific: bool = True
     count: int | None = None
+    machine_type: str | None = None
     dense: bool = False
     policy: str | None = None
 
@@ -46,11 +49,14 @@ class Catalog:
     def __init__(self, scenario: Scenario, operations: Operations) -> None:
         self._scenario = scenario
         self._operations = operations
+        self.offerings = Offerings(scenario)
+        self.access = Access(scenario)
         self._reservations: dict[tuple[str, str, str], Reservation] = {}
         self.templates: dict[str, Json] = {}  # by path, as are the policies
         self.policies: dict[str, Json] = {}
         self.template_users: Counter[str] = Counter()
         self.methods: dict[str, Callable[[Json, Json], Json]] = {
+            **self.offerings.methods,
             "reservations.get": self._get_reservation,
             "instanceTemplates.get": self._get_template,
             "regionInstanceTemplates.get": self._get_template,
@@ -83,6 +89,11 @@ class Catalog:
     def _get_reservation(self, params: Json, _: Json) -> Json:
         found = self._reservation(params["project"], params["zone"], params["reservation"])
         reply: Json = {"name": found.name, "status": "READY", "specificReservationRequired": found.specific}
+        terms: Json = {} if found.count is None else {"count": str(found.count)}
+        if found.machine_type:
+            terms["instanceProperties"] = {"machineType": found.machine_type}
+        if terms:
+            reply["specificReservation"] = terms
         if found.policy:
             reply["resourcePolicies"] = {
                 "policy": f"{BASE}/{_policy_path(found.project, found.zone, found.policy)}"
@@ -152,6 +163,7 @@ class Catalog:
 
     def check(self, project: str, zones: Sequence[str], properties: Json, count: int) -> int | None:
         """Refuses VMs that cannot use what they name. Returns how many their reservation has room for."""
+        self.offerings.check(list(zones), properties)
         names, affinity = properties.get("resourcePolicies", []), properties.get("reservationAffinity", {})
         if affinity.get("consumeReservationType") == "SPECIFIC_RESERVATION":
             return self._check_reservation(project, zones[0], properties)
@@ -182,7 +194,8 @@ class Catalog:
         found = self._reservation(owner, zone, name)
         bound = properties.get("scheduling", {}).get("provisioningModel") == "RESERVATION_BOUND"
         policies = [found.policy] if found.policy else []
-        if not found.specific or bound != found.dense or properties.get("resourcePolicies", []) != policies:
+        alike = found.machine_type in (None, properties["machineType"]) and bound == found.dense
+        if not found.specific or not alike or properties.get("resourcePolicies", []) != policies:
             raise invalid(f"The instance's properties do not match the reservation '{name}'.")
         used = sum(
             vm.zone == zone and vm.spec.get("reservationAffinity", {}).get("values") == values

@@ -9,7 +9,7 @@ from tidegate.local.catalog import Catalog
 from tidegate.local.groups import Groups
 from tidegate.local.instances import Instances
 from tidegate.local.operations import Operations
-from tidegate.local.scenario import ApiError, Json, Machine, Scenario, Shortage, invalid, not_found
+from tidegate.local.scenario import ApiError, Json, Machine, Scenario, Shortage, invalid
 
 _VMS_BEING_CREATED = 8_000
 
@@ -22,7 +22,7 @@ class Compute:
         self.catalog = Catalog(scenario, operations)
         self.groups = Groups(scenario, operations, self.catalog, self.instances)
         self.disks, self.plant, self.lose = self.instances.disks, self.instances.plant, self.instances.lose
-        self.machine_types: dict[str, Json] = {}
+        self.machine_types = self.catalog.offerings.machine_types
         self.creating: dict[str, int] = {}  # VMs in each running bulk operation
         self._methods: dict[str, Callable[[Json, Json], Json]] = {
             **self.instances.methods,
@@ -31,7 +31,6 @@ class Compute:
             **dict.fromkeys(["instances.bulkInsert", "regionInstances.bulkInsert"], self._bulk_insert),
             **dict.fromkeys(["zoneOperations.get", "regionOperations.get"], operations.get),
             **dict.fromkeys(["zoneOperations.list", "regionOperations.list"], operations.list),
-            "machineTypes.get": self._machine_type,
         }
 
     def call(self, method: str, params: Json, body: Json | None) -> Json:
@@ -129,10 +128,8 @@ class Compute:
             settings.create_s, lambda: (self.instances.start if enough else self.instances.remove)(*made)
         )
         scenario.after(settings.create_s + settings.operation_lag_s, end)
+        terms = body["instanceProperties"].get("scheduling", {})
+        if "maxRunDuration" in terms and terms.get("instanceTerminationAction") == "DELETE":
+            life = settings.create_s + int(terms["maxRunDuration"]["seconds"])
+            scenario.after(life, lambda: self.instances.shut_down(*made))
         return operation
-
-    def _machine_type(self, params: Json, _: Json) -> Json:
-        name = params["machineType"]
-        if name not in self.machine_types:
-            raise not_found(f"projects/{params['project']}/zones/{params['zone']}/machineTypes/{name}")
-        return {"kind": "compute#machineType", "name": name, **self.machine_types[name]}

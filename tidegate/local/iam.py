@@ -34,6 +34,10 @@ def check(grants: Grants, needs: Iterable[Need]) -> None:
 
 
 def of_rest(service: str, method: str, params: Json, body: Json | None) -> Iterator[Need]:
+    if service not in ("compute", "tpu"):
+        resource = params.get("name") or f"projects/_/buckets/{params['bucket']}"
+        yield f"{service.removeprefix('cloud')}.{method}", resource
+        return
     project = f"projects/{params.get('project') or (params.get('name') or params['parent']).split('/')[1]}"
     body, method = body or {}, method.rpartition("/")[2].replace("aggregatedList", "list")
     properties = body.get("instanceProperties") or body.get("properties") or {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from tidegate.local import iam
+from tidegate.local import access, iam
 from tidegate.local.compute import Compute
 from tidegate.local.scenario import ApiError, Json, Scenario, invalid, not_found
 from tidegate.local.tpu import Tpu
@@ -35,6 +35,11 @@ _COMPUTE = {
     "regionOperations.get": rf"GET {_REGION}/operations/(?P<operation>[^/]+)",
     "regionOperations.list": rf"GET {_REGION}/operations",
     "machineTypes.get": rf"GET {_ZONE}/machineTypes/(?P<machineType>[^/]+)",
+    "acceleratorTypes.get": rf"GET {_ZONE}/acceleratorTypes/(?P<acceleratorType>[^/]+)",
+    "images.get": rf"GET {_PROJECT}/global/images/(?P<image>[^/]+)",
+    "images.getFromFamily": rf"GET {_PROJECT}/global/images/family/(?P<family>[^/]+)",
+    "regions.get": rf"GET {_REGION}",
+    "projects.get": rf"GET {_PROJECT}",
     "reservations.get": rf"GET {_ZONE}/reservations/(?P<reservation>[^/]+)",
     "instanceTemplates.insert": rf"POST {_PROJECT}/global/instanceTemplates",
     "instanceTemplates.get": rf"GET {_PROJECT}/global/{_TEMPLATE}",
@@ -61,6 +66,8 @@ _TPU = {
     "nodes.start": rf"POST {_NODE}:start",
     "nodes.stop": rf"POST {_NODE}:stop",
     "operations.get": rf"GET /v2/(?P<name>{_LOCATION}/operations/[^/]+)",
+    "acceleratorTypes.get": rf"GET /v2/(?P<name>{_LOCATION}/acceleratorTypes/[^/]+)",
+    "runtimeVersions.get": rf"GET /v2/(?P<name>{_LOCATION}/runtimeVersions/[^/]+)",
     "queuedResources.create": rf"POST /v2/(?P<parent>{_LOCATION})/queuedResources",
     "v2alpha1/queuedResources.create": rf"POST /v2alpha1/(?P<parent>{_LOCATION})/queuedResources",
     "queuedResources.list": rf"GET /v2/(?P<parent>{_LOCATION})/queuedResources",
@@ -69,7 +76,7 @@ _TPU = {
 }
 _ROUTES = [
     (service, method, re.compile(pattern))
-    for service, routes in (("compute", _COMPUTE), ("tpu", _TPU))
+    for service, routes in (("compute", _COMPUTE), ("tpu", _TPU), *access.ROUTES.items())
     for method, pattern in routes.items()
 ]
 
@@ -83,7 +90,8 @@ class Stored(Protocol):
 class Rest:
     def __init__(self, scenario: Scenario, compute: Compute, tpu: Tpu) -> None:
         self._scenario = scenario
-        self._services: dict[str, Compute | Tpu] = {"compute": compute, "tpu": tpu}
+        self._services: dict[str, Compute | Tpu | access.Access] = {"compute": compute, "tpu": tpu}
+        self._services |= dict.fromkeys(access.ROUTES, compute.catalog.access)
         self.objects: dict[str, Stored] = {}  # by "bucket/name"
         self.on_exchange: Callable[[Json], None] | None = None
 

@@ -21,6 +21,11 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Quota(Strict):
+    limit: Annotated[float, Field(ge=0)]
+    usage: Annotated[float, Field(ge=0)] = 0
+
+
 class Settings(Strict):
     latency_s: _Seconds = 0.0
     create_s: _Seconds = 0.3
@@ -33,6 +38,9 @@ class Settings(Strict):
     outages: list[Literal["pubsub", "firestore", "storage"]] = []
     failing_deletes: int = 0  # so many are accepted, and then fail
     slurmd_starts: bool = True
+    disabled_apis: list[str] = []
+    absent: list[str] = []  # each a type, a runtime or an image: NAME, or ZONE/NAME
+    quotas: dict[str, Quota] = {}  # as they are reported; `Capacity` is what refuses a create
     # Google does not document these, so the local cloud can act either way.
     taken_name_stops_request: bool = False
     partial_create_is_error: bool = True
@@ -159,6 +167,10 @@ class Scenario:
         self.advance()
         method = method.rpartition(".")[2]
         self.calls.append({"time": self.now(), "service": service, "method": method})
+        if service in self.settings.disabled_apis:
+            raise ApiError(
+                403, "accessNotConfigured", f"{service}.googleapis.com is disabled in the project."
+            )
         for rule in self.failures:
             if rule.times and rule.method == method and (rule.name is None or rule.name in concerns):
                 rule.times -= 1
@@ -171,6 +183,13 @@ class Scenario:
     def reach(self, zone: str) -> None:
         if zone in self.settings.unreachable_zones:
             raise ApiError(503, "backendError", f"The zone '{zone}' is unavailable.")
+
+    def offers(self, zone: str, name: str) -> bool:
+        return name not in self.settings.absent and f"{zone}/{name}" not in self.settings.absent
+
+    def require_offered(self, zone: str, name: str) -> None:
+        if not self.offers(zone, name):
+            raise not_found(f"{zone}/{name}")
 
     def limit(self, rule: Capacity) -> None:
         self._capacity[rule.zone, rule.machine_type, rule.provisioning] = rule

@@ -58,6 +58,13 @@ class Tpu:
                 return self._list(
                     path, params, "nodes", {p: partial(self._resource, t) for p, t in self._nodes.items()}
                 )
+            case "acceleratorTypes.get":
+                self._scenario.require_offered(path.split("/")[3], name)
+                _workers(name)
+                return {"name": path, "type": name}
+            case "runtimeVersions.get":
+                self._scenario.require_offered(path.split("/")[3], name)
+                return {"name": path, "version": name}
             case "operations.get" if path in self._operations:
                 return self._operations[path]
             case "queuedResources.create":
@@ -131,6 +138,8 @@ class Tpu:
         if not bulk.NAME.fullmatch(name) or not body.get("runtimeVersion"):
             raise invalid("A TPU needs a valid node id and a runtime version.")
         bulk.check_labels(body.get("labels", {}))
+        for needed in (_type_of(body), body["runtimeVersion"]):
+            scenario.require_offered(zone, needed)
         if f"{parent}/nodes/{name}" in self._nodes:
             raise ApiError(409, "ALREADY_EXISTS", f"Resource '{parent}/nodes/{name}' already exists")
         terms = {"spot": "spot", "preemptible": "preemptible", "reserved": "reservation"}
