@@ -13,6 +13,7 @@ from functions import errors
 from functions.errors import Cause, CloudError
 from functions.machines import Json
 
+LOG_IN = "Run `gcloud auth application-default login`"
 _TIMEOUT = 30.0
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 

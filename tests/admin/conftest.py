@@ -1,11 +1,19 @@
+import base64
 import json
 import sys
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
+from functions import handlers, serving
+from shared import names
+from shared.config.parsing import parse
 from tests.local.conftest import act_with, cloud  # noqa: F401
+from tidegate.cli import one_machine
 from tidegate.cli.app import main
+from tidegate.local import web
 
 
 class Ran(NamedTuple):
@@ -16,6 +24,13 @@ class Ran(NamedTuple):
     @property
     def json(self):
         return json.loads(self.out)
+
+    def having(self, status, check=None):
+        """What `doctor --json` found: each subject's detail and fix."""
+        rows = (each for each in self.json["checks"] if check in (None, each["check"]))
+        return {
+            each["subject"]: f"{each['detail']}. {each['fix']}" for each in rows if each["status"] == status
+        }
 
 
 @pytest.fixture
@@ -33,3 +48,33 @@ def run(monkeypatch, capsys, tmp_path):
         return Ran(1, out, f"{err}{code}\n") if isinstance(code, str) else Ran(code or 0, out, err)
 
     return run
+
+
+@pytest.fixture
+def deploy(cloud, run, request):  # noqa: F811
+    """Gives the local cloud all that a deploy of this text would, with the functions in this process."""
+
+    def push(cluster, kind, pushed):
+        data = base64.b64decode(json.loads(pushed.body)["message"]["data"])
+        handlers.event(serving.services(cluster), kind, data)
+        return web.json_response({})
+
+    def deploy(text, functions=("resume", "suspend")):
+        cluster = parse(text.encode(), "")
+        for name in ("cluster.yaml", "deployed.yaml"):
+            Path(name).write_text(text)
+        cloud.rest.objects[cluster.config_url.removeprefix("gs://")] = Path("deployed.yaml").resolve()
+        cloud.scenario.settings.create_s = cloud.scenario.settings.delete_s = 0
+        one_machine.furnish(cloud.compute.catalog, cluster)
+        for channel in names.CHANNELS:
+            cloud.pubsub.add_topic(names.topic(cluster.project, cluster.name, channel))
+        for kind in functions:
+            request.addfinalizer((server := web.Server(partial(push, cluster, kind))).close)
+            cloud.pubsub.add_subscription(
+                name=names.subscription(cluster.project, cluster.name, kind),
+                topic=names.topic(cluster.project, cluster.name, kind),
+                push_config={"push_endpoint": server.url},
+            )
+        return cluster
+
+    return deploy

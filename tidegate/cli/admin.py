@@ -2,9 +2,9 @@
 
 import typer
 
-from tidegate.cli import dead_letters, start
+from tidegate.cli import cleanup, dead_letters, doctor, start
 
 app = typer.Typer()
-for command in (start.init, start.schema):
+for command in (start.init, start.schema, doctor.doctor, cleanup.cleanup):
     app.command()(command)
 app.add_typer(dead_letters.app, name="dead-letters")

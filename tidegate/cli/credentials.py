@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from functions.errors import Cause, CloudError
 from tidegate.cli import options
 
-LOG_IN = "Run `gcloud auth application-default login`"
-
 
 @contextlib.contextmanager
 def as_admin(right: str) -> Iterator[None]:
@@ -17,7 +15,7 @@ def as_admin(right: str) -> Iterator[None]:
     try:
         session.check_credentials()
     except CloudError as error:
-        raise options.Refusal(error.text if error.passing else f"{error.text}\n{LOG_IN}") from None
+        raise options.Refusal(error.text if error.passing else f"{error.text}\n{session.LOG_IN}") from None
     try:
         yield
     except CloudError as error:

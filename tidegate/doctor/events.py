@@ -1,0 +1,130 @@
+"""Whether an event reaches the functions, and their answer the agent."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from functions.documents import Documents
+from functions.errors import Cause, CloudError
+from shared import names
+from shared.clock import Clock, backoff
+from shared.config.model import Cluster
+from shared.messages import Event, EventKind, encode_event
+from tidegate.controller import pulse
+from tidegate.doctor.findings import (
+    DEPLOY,
+    Finding,
+    Status,
+    Verdict,
+    failed,
+    ok,
+    skipped,
+    unanswered,
+    warning,
+)
+
+_LAST_PROBE = "cluster/last-probe"
+_SEE_AGENT = "See `systemctl status tidegate-agent` and `journalctl -u tidegate-agent`"
+_SYNC_LATE = 300.0
+_CLEANUP_LATE = 900.0
+
+
+class RoundTrip:
+    """Its events name no node, so they launch and delete nothing."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        publish: Callable[[str, bytes], None],
+        documents: Documents,
+        state_dir: Path,
+        clock: Clock,
+        wait: float,
+    ) -> None:
+        self._cluster = cluster
+        self._publish = publish
+        self._documents = documents
+        self._state_dir = state_dir
+        self._clock = clock
+        self._wait = wait
+
+    def check(self) -> Iterator[Finding]:
+        kinds: tuple[EventKind, ...] = ("resume", "suspend")
+        answered = None
+        for kind in kinds:
+            probe, began = self._clock.chance.randbytes(8).hex(), self._clock.now()
+            refusal = self._send(kind, probe)
+            verdict = refusal or self._await_function(kind, probe, began)
+            yield Finding(f"to the {kind} function", verdict)
+            if not refusal and verdict.status != "failed":
+                answered = probe
+        yield Finding("back to the agent", self._await_agent(answered))
+
+    def _send(self, kind: EventKind, probe: str) -> Verdict | None:
+        project, name = self._cluster.project, self._cluster.name
+        try:
+            self._publish(names.topic(project, name, kind), encode_event(name, Event(kind, {}, probe=probe)))
+        except CloudError as error:
+            if error.cause is Cause.DENIED:
+                return unanswered(error, "roles/pubsub.publisher")
+            return failed(error.text, "Check this machine's way to Pub/Sub" if error.passing else DEPLOY)
+        return None
+
+    def _await_function(self, kind: EventKind, probe: str, began: float) -> Verdict:
+        def has_arrived() -> bool:
+            found = self._documents.read([_LAST_PROBE]).get(_LAST_PROBE)
+            return bool(found and found.fields.get("id") == probe)
+
+        try:
+            if self._until(has_arrived):
+                return ok(f"handled in {self._clock.now() - began:.1f} s")
+        except CloudError as error:
+            if error.cause is Cause.DENIED:
+                return unanswered(error, "roles/datastore.viewer")
+            return failed(error.text, "Try again. If the database is missing, run `tidegate deploy`")
+        cluster = self._cluster
+        where = f"--region={cluster.region} --project={cluster.project}"
+        log = f"gcloud functions logs read tidegate-{cluster.name}-{kind} {where}"
+        return failed(
+            f"no answer in {self._wait:g} s", f"Read `{log}`. If it was never called, run `tidegate deploy`"
+        )
+
+    def _await_agent(self, probe: str | None) -> Verdict:
+        if not self._state_dir.is_dir():
+            return skipped(
+                f"there is no {self._state_dir}", "Run this on the controller too, or give --state-dir"
+            )
+        if not probe:
+            return skipped("no function answered")
+        if self._until(lambda: pulse.read(self._state_dir).probe == probe):
+            return ok("it got the functions' answer")
+        return failed(f"it got no answer in {self._wait:g} s", _SEE_AGENT)
+
+    def _until(self, holds: Callable[[], bool]) -> bool:
+        deadline, looks = self._clock.now() + self._wait, 0
+        while not holds():
+            if self._clock.now() >= deadline:
+                return False
+            self._clock.sleep(backoff(looks := looks + 1, 1.0, first=0.05, longest=1.0))
+        return True
+
+
+def signs_of_life(state_dir: Path, now: float) -> Iterator[Finding]:
+    if not state_dir.is_dir():
+        yield Finding(
+            "sync and clean-up", skipped(f"there is no {state_dir}", "Run this on the controller too")
+        )
+        return
+    signs = pulse.read(state_dir)
+    for job, trouble in signs.troubles.items():
+        yield Finding(job, failed(trouble, _SEE_AGENT))
+    see_log = "Read the log of the cleanup function, and check that its Cloud Scheduler job is not paused"
+    yield Finding("sync", _age(signs.synced, now, _SYNC_LATE, "failed", _SEE_AGENT))
+    # Syncs still delete machines, so only disks and the like are left meanwhile.
+    yield Finding("clean-up", _age(signs.cleaned, now, _CLEANUP_LATE, "warning", see_log))
+
+
+def _age(at: float | None, now: float, late: float, if_late: Status, fix: str) -> Verdict:
+    if at is None:
+        return warning("none has been reported yet", fix)
+    age = f"the last was {max(now - at, 0):,.0f} s ago"
+    return Verdict(if_late, age, fix) if now - at > late else ok(age)

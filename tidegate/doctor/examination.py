@@ -1,0 +1,89 @@
+"""Every check, with the real clients."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from functions.errors import CloudError
+from functions.google import firestore, rest, session, storage
+from functions.google.admin_pubsub import Publisher
+from shared import names
+from shared.clock import Clock
+from shared.config.model import Cluster
+from tidegate.controller import slurm
+from tidegate.controller.site import SiteError
+from tidegate.doctor import events, hardware, live, named, permissions, project, quota, slurm_settings
+from tidegate.doctor.findings import Finding, failed, skipped
+from tidegate.doctor.trial_vm import TrialVm
+
+Row = tuple[str, Finding]  # with its check's name
+_ON_THIS_MACHINE = ("slurm", "agent")
+
+
+@dataclass(frozen=True)
+class Examination:
+    cluster: Cluster
+    content: bytes
+    slurm_conf: Path
+    state_dir: Path
+    wait: float
+    say: Callable[[str], None]
+
+    def run(self) -> Iterator[Row]:
+        cluster = self.cluster
+        run_slurm = slurm.runner(os.environ.get("TIDEGATE_SLURM_BIN") or cluster.controller.slurm_bin)
+        checks: dict[str, Callable[[], Iterable[Finding]]] = {
+            "apis": partial(project.apis, cluster, self.content, session.call),
+            "config": partial(project.deployed_config, cluster, storage.download),
+            "permissions": partial(permissions.check, cluster, session.call),
+            "quota": partial(quota.check, cluster, rest.compute),
+            "machines": partial(hardware.check, cluster, rest.compute, session.call),
+            "images": partial(named.images, cluster, rest.compute),
+            "reservations": partial(named.reservations, cluster, rest.compute),
+            "slurm": partial(slurm_settings.check, cluster, self.slurm_conf, run_slurm),
+            "events": self._round_trip,
+            "agent": lambda: events.signs_of_life(self.state_dir, Clock().now()),
+        }
+        if lack := _lack_of_credentials():
+            yield "credentials", lack
+        for name, check in checks.items():
+            if lack and name not in _ON_THIS_MACHINE:
+                yield name, Finding("all", skipped("there are no working credentials"))
+                continue
+            self.say(f"Checking: {name}")
+            yield from _contained(name, check)
+
+    def _round_trip(self) -> Iterator[Finding]:
+        cluster = self.cluster
+        documents = firestore.connect(cluster.project, names.database(cluster.name))
+        trip = events.RoundTrip(cluster, Publisher().publish, documents, self.state_dir, Clock(), self.wait)
+        return trip.check()
+
+    def try_a_vm(self, zone: str, subnetwork: str, is_interrupted: Callable[[], bool]) -> Iterator[Row]:
+        if _lack_of_credentials():
+            return iter([("live", Finding("all", skipped("there are no working credentials")))])
+        vm = TrialVm(rest.compute, self.cluster.project, zone, subnetwork, Clock())
+        return _contained(
+            "live", partial(live.Trial(vm, rest.compute, Clock(), self.say).run, is_interrupted)
+        )
+
+
+def _lack_of_credentials() -> Finding | None:
+    try:
+        session.check_credentials()
+    except CloudError as error:
+        fix = "Check this machine's way to Google" if error.passing else session.LOG_IN
+        return Finding("yours", failed(error.text, fix))
+    return None
+
+
+def _contained(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Row]:
+    try:
+        for finding in check():
+            yield name, finding
+    except (CloudError, OSError, SiteError) as error:
+        yield name, Finding("the rest", skipped(str(error)))
+    except Exception as error:  # a reply of an unforeseen form must not cost the other checks
+        yield name, Finding("the rest", failed(f"the check broke: {error!r}", "Report this as a bug"))

@@ -1,0 +1,133 @@
+"""Whether Slurm's files, and the slurmctld that runs, are set up for the cluster."""
+
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from shared import nodes
+from shared.config import images
+from shared.config.model import Cluster
+from shared.config.shapes import Shape
+from shared.nodes import Node
+from tidegate.controller import site, slurm, slurm_files
+from tidegate.controller.site import Site, SiteError
+from tidegate.doctor.findings import Finding, Verdict, failed, ok, skipped, warning
+
+_INSTALL = "Run `tidegate controller install`"
+_RESTART = "Restart slurmctld"
+
+
+def check(cluster: Cluster, slurm_conf: Path, run: slurm.Run) -> Iterator[Finding]:
+    if not slurm_conf.exists():
+        advice = "Run this on the controller too, or give --slurm-conf"
+        yield Finding("slurm.conf", skipped(f"there is no {slurm_conf}", advice))
+        return
+    try:
+        theirs = site.read(slurm_conf)
+    except SiteError as error:
+        yield Finding("slurm.conf", failed(str(error), "Correct that, or run this as SlurmUser"))
+        return
+    cloud_conf = slurm_conf.with_name("cloud.conf")
+    if not cloud_conf.exists():
+        yield Finding("cloud.conf", failed(f"there is no {cloud_conf}", _INSTALL))
+        return
+    ours = site.read(cloud_conf).settings
+    yield from (Finding("slurm.conf", each) for each in list(_site(cluster, theirs, ours)) or [ok("it fits")])
+    yield from _includes(slurm_conf)
+    for key in slurm_files.HOOKS.values():
+        yield Finding(key, _hook(ours.get(key.lower(), "")))
+    yield Finding("nodes", _nodes(cluster, run))
+    yield from _running(cluster, ours, run)
+
+
+def _includes(slurm_conf: Path) -> Iterator[Finding]:
+    for name, includer in slurm_files.INCLUDED_BY.items():
+        path = slurm_conf.with_name(name)
+        if not path.exists() or path.read_text(errors="replace").strip() == site.MARK:
+            continue  # the cluster has no use for it
+        parent = slurm_conf if name == "cloud.conf" else slurm_conf.with_name(includer)
+        if parent.exists() and site.read(parent).includes_cloud_conf:
+            yield Finding(name, ok("included"))
+        else:
+            fix = f"End {parent} with `Include {name}`, and restart slurmctld"
+            yield Finding(name, failed(f"{includer} does not include it", fix))
+
+
+def _site(cluster: Cluster, theirs: Site, ours: Mapping[str, str]) -> Iterator[Verdict]:
+    # Only the site's settings are judged here, so a size that only Google knows may be any.
+    sizes = {name: each.known_shape() or Shape(1, 1024) for name, each in cluster.managed.items()}
+    hooks = Path(ours.get("resumeprogram", "")).parent
+    try:
+        rendered = slurm_files.render(cluster, sizes, theirs, hooks, replace_hooks=True)
+    except SiteError as error:
+        for line in str(error).splitlines():
+            problem, _, fix = line.removeprefix("slurm.conf: ").partition("; ")
+            yield failed(problem, fix[:1].upper() + fix[1:] or "Change slurm.conf or cluster.yaml")
+    else:
+        yield from (warning(note) for note in rendered.notes)
+    for key in ("SlurmctldParameters", "GresTypes", "PrivateData", "SuspendExcParts", "JobSubmitPlugins"):
+        given, repeated = (
+            set(each.get(key.lower(), "").split(",")) - {""} for each in (theirs.settings, ours)
+        )
+        if repeated and (lost := given - repeated) and key.lower() not in theirs.after_cloud_conf:
+            yield failed(f"cloud.conf overrides its {key}={','.join(sorted(lost))}", f"{_INSTALL} again")
+    if theirs.settings.get("authtype", "munge").lower().removeprefix("auth/") != "munge":
+        yield failed("the nodes can use only munge", "Set AuthType=auth/munge")
+    ports = [int(number) for number in re.findall(r"\d+", theirs.settings.get("slurmctldport", ""))] or [6817]
+    if cluster.controllers and not ports[0] <= cluster.controller.port <= ports[-1]:
+        problem = f"slurmctld listens on {ports[0]}, and the nodes are told {cluster.controller.port}"
+        yield warning(problem, "Unless something forwards that port, correct controller.port")
+
+
+def _hook(path: str) -> Verdict:
+    fix = f"{_INSTALL}, which writes it again"
+    if not Path(path).is_file() or not (mode := Path(path).stat().st_mode) & 0o111:
+        return failed(f"{path or 'it'} is missing, or cannot be run", fix)
+    return failed(f"others can write {path}, so Slurm refuses it", fix) if mode & stat.S_IWOTH else ok(path)
+
+
+def _nodes(cluster: Cluster, run: slurm.Run) -> Verdict:
+    used = {name: each for name, each in cluster.nodesets.items() if cluster.partitions_of(name)}
+    if not (wanted := {Node(name, number) for name, each in used.items() for number in range(each.size)}):
+        return ok("the file has none for Tidegate to make")
+    try:
+        known = slurm.Slurm(cluster.name, run).read()
+    except slurm.SlurmError as error:
+        return failed(str(error), f"{_RESTART}. If sinfo is not on PATH, set controller.slurm_bin")
+    if missing := wanted - known.keys():
+        return failed(
+            f"Slurm does not have {nodes.fold(cluster.name, missing)}",
+            "Run `tidegate apply` if the file has changed, and otherwise restart slurmctld",
+        )
+    return ok(f"Slurm has all {len(wanted):,}")
+
+
+def _running(cluster: Cluster, ours: Mapping[str, str], run: slurm.Run) -> Iterator[Finding]:
+    try:
+        shown = run(["scontrol", "show", "config"])
+    except slurm.SlurmError as error:
+        yield Finding("slurmctld", skipped(f"it did not show its settings: {error}"))
+        return
+    settings = {
+        key.lower(): value.strip() for key, value in re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE)
+    }
+    stale = [key for key in slurm_files.HOOKS.values() if settings.get(key.lower()) != ours.get(key.lower())]
+    if "enable_configless" not in settings.get("slurmctldparameters", "").lower():
+        stale.append("enable_configless")
+    problem = f"it runs without cloud.conf's {', '.join(stale)}"
+    yield Finding(
+        "slurmctld", failed(problem, _RESTART) if stale else ok("it runs with cloud.conf's settings")
+    )
+    yield Finding("version", _version(cluster, settings.get("slurm_version", "")))
+
+
+def _version(cluster: Cluster, version: str) -> Verdict:
+    try:
+        release = images.release(version)
+    except ValueError as error:
+        return failed(str(error), "Upgrade Slurm")
+    if cluster.slurm_release not in (None, release):
+        problem = f"this is Slurm {release}, and the nodes are set up for {cluster.slurm_release}"
+        return warning(problem, f"Set controller.slurm_version to {release}")
+    return ok(version)
