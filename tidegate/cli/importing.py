@@ -1,5 +1,58 @@
 """`tidegate import`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from tidegate.cli import options, output
+
 app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A blueprint, a Terraform file or a TOSCA template.")
+    ],
+    var: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Set one of the file's variables. project, region and zone fill blanks in any format.",
+        ),
+    ] = None,
+    var_file: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--var-file",
+            "--deployment",
+            "-d",
+            metavar="FILE",
+            help="A blueprint's deployment file, a main.tf's variables, or a TOSCA template's extension.",
+        ),
+    ] = None,
+) -> None:
+    """Print a cluster.yaml for a Cluster Toolkit, slurm-gcp, Crusoe or TOSCA cluster.
+
+    What was left out or approximated is listed on standard error.
+
+    Example: tidegate import hpc-slurm.yaml --var project=my-project > cluster.yaml
+    """
+    from tidegate.importers import formats, report  # their parsers are slow to import
+
+    variables = {}
+    for pair in var or ():
+        name, equals, value = pair.partition("=")
+        if not name.strip() or not equals:
+            raise options.Refusal("--var takes NAME=VALUE, such as --var project=my-project")
+        variables[name.strip()] = value.strip()
+    try:
+        imported = formats.convert(file, variables, var_file or ())
+    except report.Unimportable as error:
+        raise options.Refusal(
+            "\n".join(output.printable(f"{file}: {each}") for each in error.problems)
+        ) from None
+    typer.echo(imported.text.encode(), nl=False)  # UTF-8, whatever the terminal's encoding
+    for remark in imported.remarks:
+        typer.echo(output.printable(remark), err=True)

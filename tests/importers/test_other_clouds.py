@@ -1,0 +1,154 @@
+import pytest
+
+from tests.importers.sources import ELASTIC, KEY, PLACE, crusoe, tosca
+
+
+def test_crusoes_nodes_are_static_and_its_defaults_give_two_heads_two_logins_and_two_disks(imported):
+    result = imported(crusoe(), **PLACE)
+    cluster, [train] = result.cluster, result.members("train")
+    assert (train.static_nodes, train.dynamic_nodes, train.zones) == (2, 0, ("us-central1-a",))
+    assert [server.role for server in cluster.servers] == ["controller", "controller", "login", "login"]
+    assert {each.path: each.size_gb for each in cluster.filesystems.values()} == {
+        "/home": 20_480,
+        "/data": 102_400,
+    }
+    assert (cluster.partitions["train"].default, cluster.partitions["train"].slurm_options) == (
+        True,
+        {"MaxTime": "8:00:00"},
+    )
+    assert "2 static nodes (a3-highgpu-8g) will start billing" in result.remarks
+    assert "1,024,000 GiB becomes 102,400" in result.remarks
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "words"),
+    [
+        ("c1a.2x", "n2-standard-2", "becomes"),
+        ("c1a.176x", "c3-standard-176", "becomes"),
+        ("s1a.20x", "n2-highmem-32", "becomes"),
+        ("a100.2x", "a2-highgpu-2g", "becomes"),
+        ("a100-80gb-sxm-ib.8x", "a2-ultragpu-8g", "becomes"),
+        ("h200-141gb-sxm-ib.8x", "a3-ultragpu-8g", "becomes"),
+        ("gb200-186gb-nvl-ib.4x", "a4x-highgpu-4g", "becomes"),
+        ("l40s-48gb.10x", "g4-standard-384", "has no match on Google; the nearest is"),
+        ("mi300x-192gb-ib.8x", "a4-highgpu-8g", "has no match on Google; the nearest is"),
+    ],
+)
+def test_a_crusoe_type_becomes_the_smallest_google_type_that_fits(imported, theirs, ours, words):
+    result = imported(crusoe(theirs), **PLACE)
+    assert result.members("train")[0].machine_type == ours
+    assert f"{theirs} {words} {ours}" in result.remarks
+
+
+def test_an_unknown_type_is_never_guessed_and_can_be_chosen(imported, refused):
+    assert "give --var z9.4x=MACHINE_TYPE" in refused(crusoe("z9.4x"), **PLACE)
+    result = imported(crusoe("z9.4x"), **PLACE, **{"z9.4x": "c3-standard-4"})
+    assert result.members("train")[0].machine_type == "c3-standard-4"
+
+
+def test_crusoes_project_and_location_are_not_taken_for_googles(refused):
+    assert refused(crusoe()).splitlines() == [
+        "project has no value: give --var project=VALUE",
+        "region has no value: give --var region=VALUE, or --var zone=VALUE",
+    ]
+
+
+def test_crusoes_users_keep_their_uids_keys_and_sudo(imported):
+    users = f'slurm_users = [{{ name = "a", uid = 1001, ssh_pubkey = "{KEY}", is_sudoer = true }}, {{ name = "b", uid = 1002, ssh_pubkey = "x" }}]'
+    result = imported(crusoe(rest=users), **PLACE)
+    assert {name: (each.uid, each.sudo, each.ssh_keys) for name, each in result.cluster.users.items()} == {
+        "a": (1001, True, (KEY,)),
+        "b": (1002, False, ()),
+    }
+    assert "users.b.ssh_keys[0]: not carried over" in result.remarks
+
+
+@pytest.mark.parametrize(
+    ("prefix", "more", "name"), [("slurm", "", "batch"), ("partition1", 'partition1_name = "gpu"', "gpu")]
+)
+def test_crusoes_earlier_variables_are_read_too(imported, prefix, more, name):
+    text = (
+        f'project_id = "x"\n{prefix}_compute_node_type = "a100.1x"\n{prefix}_compute_node_count = 5\n{more}'
+    )
+    [nodeset] = imported(text, **PLACE).members(name)
+    assert (nodeset.machine_type, nodeset.static_nodes) == ("a2-highgpu-1g", 5)
+
+
+def test_a_crusoe_count_with_no_default_is_asked_for(refused):
+    text = 'variable "slurm_compute_node_type" { default = "c1a.2x" }\nvariable "slurm_compute_node_count" {}'
+    assert "var.slurm_compute_node_count has no value" in refused(text, **PLACE)
+
+
+def test_a_fixed_tosca_cluster_has_static_workers_and_a_front_end(imported):
+    result = imported(tosca(), workers="4", **PLACE)
+    [workers], front = result.members("debug"), result.cluster.controller.vm
+    assert (workers.machine_type, workers.static_nodes, workers.dynamic_nodes) == ("n2-standard-8", 4, 0)
+    assert (front.machine_type, front.public_ip, workers.public_ip) == ("n2-standard-2", True, False)
+    assert "a wish for 6 CPUs and 20 GB becomes n2-standard-8" in result.remarks
+    assert "imports: not fetched" in result.remarks
+
+
+def test_an_elastic_tosca_cluster_has_dynamic_workers_and_its_idle_time(imported, refused):
+    clues = "clues: {type: tosca.nodes.ec3.ElasticCluster, properties: {config_options: [{option: IDLE_TIME, value: '90'}]}}"
+    result = imported(tosca(worker=ELASTIC, more=clues), most="10", **PLACE)
+    [workers] = result.members("debug")
+    assert (workers.static_nodes, workers.dynamic_nodes, result.cluster.partitions["debug"].suspend_time) == (
+        1,
+        9,
+        90,
+    )
+    assert refused(tosca(worker=ELASTIC), **PLACE) == "inputs.most has no value: give --var most=VALUE"
+
+
+def test_a_template_that_extends_another_is_merged_into_it(imported, refused):
+    extension = (
+        f"topology_template: {{node_templates: {{wn_node: {{type: LRMS.WorkerNode.Slurm, {ELASTIC}}}}}}}"
+    )
+    assert imported(tosca(), extension, most="5", **PLACE).members("debug")[0].dynamic_nodes == 4
+    assert "give this with --var-file" in refused(extension, **PLACE)
+
+
+@pytest.mark.parametrize(
+    ("host", "machine_type", "gpus"),
+    [
+        ("num_cpus: 1, mem_size: 512 MiB", "n1-standard-1", None),
+        ("num_cpus: 1, mem_size: 4 GB", "n2-standard-2", None),
+        ("num_cpus: 32, mem_size: 16 GB", "n2-highcpu-32", None),
+        (
+            "num_cpus: 16, mem_size: 30GB, num_gpus: 1, gpu_model: Tesla V100",
+            "n1-standard-16",
+            ("nvidia-tesla-v100", 2),
+        ),
+        ("num_cpus: 4, num_gpus: 1, gpu_model: A100", "a2-highgpu-1g", None),
+        ("instance_type: r5.2xlarge", "n2-highmem-8", None),
+        ("instance_type: c2-standard-8", "c2-standard-8", None),
+    ],
+)
+def test_a_wish_becomes_the_smallest_machine_that_fits(imported, host, machine_type, gpus):
+    [workers] = imported(tosca(host), **PLACE).members("debug")
+    assert (workers.machine_type, workers.gpu and (workers.gpu.type, workers.gpu.count)) == (
+        machine_type,
+        gpus,
+    )
+
+
+def test_a_workers_block_storage_becomes_a_disk(imported):
+    server = "requirements: [{local_storage: {node: disk, relationship: {properties: {location: /d}}}}]"
+    result = imported(
+        tosca(server=server, more="disk: {type: BlockStorage, properties: {size: 1 TB}}"), **PLACE
+    )
+    assert [disk.size_gb for disk in result.members("debug")[0].disks] == [1024]
+    assert "mount it at /d" in result.remarks
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (tosca("num_cpus: 9000"), "no Google machine type is known to fit"),
+        (tosca("num_cpus: 2, mem_size: 8"), "'8' is not a size with a unit"),
+        (tosca("num_cpus: , mem_size: 1 GB"), "vm.host.num_cpus has no value"),
+        (tosca().replace(".Slurm", ".Torque"), "has no Slurm worker node"),
+    ],
+)
+def test_a_template_that_cannot_be_sized_is_refused(refused, text, message):
+    assert message in refused(text, **PLACE)

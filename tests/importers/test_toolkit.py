@@ -1,0 +1,214 @@
+import subprocess
+
+import pytest
+
+from tests.importers.sources import SLURM, TPU_BLUEPRINT, V5_BLUEPRINT, blueprint
+
+
+def test_a_bare_v6_blueprint_gets_the_toolkits_names_and_unwritten_defaults(imported):
+    cluster = imported(blueprint()).cluster
+    assert (cluster.name, list(cluster.nodesets)) == ("livesresea", ["igworksetnumbe"])
+    nodeset = cluster.nodesets["igworksetnumbe"]
+    assert (nodeset.machine_type, nodeset.dynamic_nodes, nodeset.zones) == (
+        "c2-standard-60",
+        10,
+        ("us-east4-b",),
+    )
+    assert (nodeset.smt, nodeset.placement.per, cluster.partitions["work"].exclusive) == (False, "job", True)
+    assert (cluster.controller.vm.machine_type, cluster.network.create, cluster.os_login) == (
+        "c2-standard-4",
+        True,
+        True,
+    )
+
+
+def test_a_v5_blueprint_keeps_its_node_names_and_its_shared_vpc(imported):
+    cluster = imported(V5_BLUEPRINT).cluster
+    assert {name: (each.provisioning, each.smt, each.zones) for name, each in cluster.nodesets.items()} == {
+        "work-ghpc": ("standard", False, ("us-west4-c", "us-west4-a")),
+        "work-spot": ("spot", True, ("us-west4-c", "us-west4-a")),
+    }
+    assert cluster.network.subnetwork == "projects/the-host/regions/us-west4/subnetworks/campus"
+    assert (cluster.login["door"].machine_type, cluster.login["door"].public_ip) == ("n2-standard-2", True)
+    assert [(name, each.server) for name, each in cluster.filesystems.items()] == [
+        ("home", "filestore"),
+        ("apps", "controller"),
+    ]
+
+
+def test_a_tpu_count_is_rounded_up_to_whole_slices_with_a_warning(imported):
+    result = imported(TPU_BLUEPRINT)
+    [tpu] = result.members("work")
+    assert (tpu.accelerator_type, tpu.runtime_version, tpu.dynamic_nodes) == ("v4-16", "tpu-vm-tf-2.14.0", 4)
+    assert "3 dynamic_nodes become 4: a slice has 2 hosts" in result.remarks
+
+
+def test_a_tpu_can_be_given_by_its_topology(imported):
+    text = "accelerator_config: {version: V5LITEPOD, topology: 4x4}\ntf_version: 2.10\nnode_count_static: 4"
+    [tpu] = imported(blueprint(text, kind="nodeset-tpu")).members("work")
+    assert (tpu.type_name, tpu.runtime_version, tpu.static_nodes) == ("v5litepod-16", "tpu-vm-tf-2.10", 4)
+
+
+def test_variables_reach_settings_by_reference_and_by_name(imported):
+    variables = "sizes: {n: [4, 8]}\nkind: n2-standard-$(vars.sizes.n[1])\ndisk_size_gb: 77\nlabels: {a: b}\nenable_public_ips: true"
+    result = imported(blueprint("machine_type: $(vars.kind)\nlabels: {c: d}", variables=variables))
+    [nodeset], boss = result.members("work"), result.cluster.controller.vm
+    assert (nodeset.machine_type, nodeset.labels, nodeset.public_ip) == (
+        "n2-standard-8",
+        {"a": "b", "c": "d"},
+        True,
+    )
+    assert (nodeset.boot_disk.size_gb, boss.boot_disk.size_gb, boss.public_ip) == (77, 77, False)
+
+
+def test_a_deployment_file_wins_over_the_blueprint_and_var_over_both(imported):
+    text = blueprint(
+        "node_count_static: $(vars.a)\nnode_count_dynamic_max: $(vars.b)", variables="a: 1\nb: 2"
+    )
+    result = imported(text, "vars: {a: 3, b: 4, zone: us-east4-c, region: }", b="5")
+    [nodeset] = result.members("work")
+    assert (nodeset.static_nodes, nodeset.dynamic_nodes, nodeset.zones) == (3, 5, ("us-east4-c",))
+    assert "3 static nodes (c2-standard-60) will start billing" in result.remarks
+
+
+def test_every_missing_variable_is_named_at_once(refused):
+    nodeset = (
+        "node_count_static: $(vars.size)\nreservation_name: $(vars.held)\nmachine_type: $(vars.a)-$(vars.b)"
+    )
+    text = blueprint(nodeset, variables="size:\nheld: <reservation>\nspare:").replace("my-project", "")
+    message = refused(text)
+    for name in ("project_id", "size", "held", "a", "b"):
+        assert f"vars.{name} has no value" in message
+    assert "not needed: vars.spare" in message
+
+
+@pytest.mark.parametrize("blank", ["", '""', "null", '" "'])
+def test_a_blank_count_is_neither_zero_nor_the_default(refused, blank):
+    assert "node_count_dynamic_max has no value" in refused(blueprint(f"node_count_dynamic_max: {blank}"))
+
+
+def test_an_expression_stops_the_import_only_where_it_decides_what_is_made(imported, refused):
+    assert "the expression max(vars.n, 2) is not evaluated" in refused(
+        blueprint("node_count_static: $(max(vars.n, 2))", variables="n: 1")
+    )
+    result = imported(blueprint('tags: $(split(",", "a),b"))'))
+    assert 'tags: not carried over: the expression split(",", "a),b") is not evaluated' in result.remarks
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ("dws_flex: {max_run_duration: 900}", {"provisioning": "flex_start", "placement": None}),
+        (
+            "dws_flex: {enabled: false}\nreservation_name: held",
+            {"provisioning": "standard", "reservation": "held"},
+        ),
+        ("machine_type: e2-standard-2", {"placement": None, "on_host_maintenance": None}),
+        ("advanced_machine_features: {threads_per_core: null}", {"smt": True}),
+        (
+            "additional_disks: [{disk_type: local-ssd, disk_size_gb: 375}, {disk_type: local-ssd}]",
+            {"local_ssds": 2},
+        ),
+        (
+            "machine_type: a2-highgpu-2g\nguest_accelerator: [{type: nvidia-tesla-a100, count: 2}]",
+            {"gpu": None},
+        ),
+        (
+            "instance_image: {family: mine, project: images}",
+            {"image": "projects/images/global/images/family/mine"},
+        ),
+        ("instance_image: {family: any, project: schedmd-slurm-public}", {"image": None}),
+        ("region: us-west1\nzone: us-west1-a", {"region": "us-west1"}),
+    ],
+)
+def test_a_nodesets_settings_are_translated(imported, settings, expected):
+    [nodeset] = imported(blueprint(settings)).members("work")
+    assert {key: getattr(nodeset, key) for key in expected} == expected
+
+
+def test_storage_is_mounted_or_made_or_named_as_left_out(imported):
+    modules = """\
+- {id: a, source: modules/file-system/pre-existing-network-storage, settings: {fs_type: gcsfuse, remote_mount: gs://box/in, local_mount: /in}}
+- {id: b, source: modules/file-system/filestore, settings: {filestore_tier: HIGH_SCALE_SSD, size_gb: 10240}}
+- {id: c, source: modules/file-system/managed-lustre, settings: {local_mount: /fast}}
+- {id: d, source: modules/file-system/pre-existing-network-storage, settings: {server_ip: 10.0.0.9, remote_mount: /x}}"""
+    result = imported(blueprint("network_storage: [$(d.network_storage)]", modules=modules, use="a, b, c"))
+    assert [(each.source, each.path, each.options) for each in result.cluster.mounts] == [
+        ("box", "/in", "only_dir=in")
+    ]
+    assert [(each.source, each.path) for each in result.members("work")[0].mounts] == [
+        ("10.0.0.9:/x", "/mnt")
+    ]
+    assert (result.cluster.filesystems["shared"].tier, result.cluster.filesystems["shared"].size_gb) == (
+        "zonal",
+        10240,
+    )
+    assert "so /fast is not mounted" in result.remarks
+
+
+def test_runners_become_scripts_that_do_the_same(imported, tmp_path):
+    target = tmp_path / "new folder" / "it's"
+    modules = f"""\
+- id: boot
+  source: modules/scripts/startup-script
+  settings:
+    runners:
+    - {{type: data, destination: "{target}", content: "a 'b' \\\\$(exit 1) $(vars.zone)"}}
+    - {{type: shell, destination: x.sh, content: "#!/bin/sh\\necho $2", args: one two}}
+    - {{type: ansible-local, destination: play.yml, content: "---"}}"""
+    result = imported(blueprint("startup_script: $(boot.startup_script)", modules=modules))
+    scripts = result.members("work")[0].startup_scripts
+    printed = [
+        subprocess.check_output(["bash", "-ec", each], env={"TMPDIR": tmp_path, "PATH": "/usr/bin:/bin"})
+        for each in scripts
+    ]
+    assert (target.read_text(), printed) == ("a 'b' $(exit 1) us-east4-b", [b"", b"two\n"])
+    assert "play.yml is not carried over" in result.remarks
+
+
+def test_a_script_around_a_modules_output_is_not_mistaken_for_that_output(imported):
+    modules = "- {id: boot, source: modules/scripts/startup-script, settings: {runners: [{type: shell, content: a}]}}"
+    result = imported(blueprint("startup_script: first; $(boot.startup_script)", modules=modules))
+    assert result.members("work")[0].startup_scripts == ()
+    assert "startup_script: not carried over: the expression boot.startup_script" in result.remarks
+
+
+def test_whatever_is_not_carried_over_is_listed(imported):
+    modules = f"- {{id: graphs, source: modules/monitoring/dashboard}}\n- {{id: idle, source: {SLURM}-v6-partition}}"
+    text = blueprint(
+        "maintenance_interval: PERIODIC\ndisk_size_gbs: 9", modules=modules, variables="colour: red"
+    )
+    remarks = imported(text).remarks
+    for part in ("module graphs (dashboard)", "module idle", "vars.colour", ".maintenance_interval"):
+        assert any(part in line and "not carried over" in line for line in remarks.splitlines())
+    assert "disk_size_gbs: not carried over; did you mean disk_size_gb?" in remarks
+
+
+def test_a_time_limit_stays_as_it_was_written(imported):
+    text = blueprint(
+        partition="partition_conf: {MaxTime: 24:00:00, SuspendTime: 60, Default: YES, DefMemPerCPU: null}"
+    )
+    work = imported(text).cluster.partitions["work"]
+    assert (work.slurm_options, work.suspend_time, work.default) == ({"MaxTime": "24:00:00"}, 60, True)
+
+
+def test_a_dynamic_nodeset_becomes_an_external_one(imported):
+    [nodeset] = imported(blueprint("feature: mig", kind="nodeset-dynamic")).members("work")
+    assert (nodeset.kind, nodeset.feature) == ("external", "mig")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (blueprint().replace("use: [Big_work-set_number_1]", ""), "the partition work has no nodeset"),
+        (blueprint(use="nowhere"), "boss.use: there is no module nowhere"),
+        (
+            blueprint("tags: $(vars.a)", variables="a: $(vars.b)\nb: $(vars.a)"),
+            "vars.a is defined in terms of itself",
+        ),
+        (blueprint().replace("v6-controller", "other"), "this blueprint has no Slurm cluster"),
+        ("vars:\n  project_id: my-project\n", "give this with --deployment"),
+    ],
+)
+def test_a_blueprint_that_cannot_work_is_refused_with_the_reason(refused, text, message):
+    assert message in refused(text)

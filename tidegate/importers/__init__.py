@@ -1,0 +1,1 @@
+"""Turning other tools' cluster definitions into a `cluster.yaml`."""

@@ -1,0 +1,155 @@
+"""Crusoe's Slurm solution: fixed nodes, in any of the three ways in which its variables have listed them."""
+
+import math
+import re
+
+from tidegate.importers import sizes
+from tidegate.importers.draft import Draft, Keys
+from tidegate.importers.settings import Settings
+from tidegate.importers.slurm_gcp import partitions
+
+OWN_VARIABLE = re.compile(
+    r"slurm_(head|login|compute|nfs)_node_(type|count)|partition\d_compute_node_type|vastnfs_version"
+)
+_GB_FOR_EACH_CPU = {"c": 4.0, "s": 8.625}
+_DEFAULT_PARTITION = {
+    "name": "partition1",
+    "count": 0,
+    "type": "b200-180gb-sxm-ib.8x",
+    "extra_args": {"Default": "YES"},
+}
+_HOME_SIZES = ("slurm_home_disk_size", "slurm_shared_disk_nfs_home_size", "slurm_nfs_home_size")
+_LARGEST_FILESTORE = 102_400
+_NO_MATCH = {
+    "ib_partition_id": "InfiniBand has no match; on Google, RDMA interfaces go under `nics`",
+    "reservation_id": "Crusoe's reservations have no match; name one of Google's with `reservation`",
+    "imex_support": "IMEX needs a prolog and an epilog, as in examples/everything.yaml",
+    "image": "Crusoe's images have no match",
+    "custom_image": "Crusoe's images have no match",
+}
+
+
+def read(draft: Draft, top: Settings) -> None:
+    draft.move_to_google()
+    top.drop("project_id", "it is Crusoe's project, not Google's")
+    top.drop("location", "Crusoe's locations are not Google's zones")
+    top.drop("ssh_public_key_path", "no other file is read; put the key under `users`")
+    _servers(draft, top)
+    _storage(draft, top)
+    users = draft.rest["users"] = {}
+    for user in top.sections("slurm_users"):
+        if (name := user.required("name")) in users:
+            top.report.error(user.where, f"there are two users called {name}")
+        sudo, keys = user.flag("is_sudoer"), user.texts("ssh_pubkey")
+        users[name] = {"uid": user.count("uid"), "sudo": sudo or None, "ssh_keys": keys}
+    draft.rest["observability"] = top.flag("enable_observability") or None
+    _partitions(draft, top)
+
+
+def _machine(settings: Settings, key: str, default: str | None = None) -> Keys:
+    name = settings.text(key, default, vital=True) if default else settings.required(key)
+    report, where = settings.report, settings.at(key)
+    if not name or (chosen := report.given.filling(name)):
+        return {"machine_type": chosen if name else None}
+    family, _, size = name.lower().partition(".")
+    count = int(size[:-1]) if re.fullmatch(r"[1-9]\d{0,3}x", size) else 0
+    model, same = sizes.gpu_model(family)
+    found = None
+    if count and re.fullmatch(r"[cs]\da", family):
+        found = sizes.fit(count, count * _GB_FOR_EACH_CPU[family[0]])
+    elif count and model:
+        found = sizes.fit(0, 0, min(count, sizes.most_gpus(model)), model)
+    if not found:
+        report.error(where, f"no Google machine type is known to fit {name}; give --var {name}=MACHINE_TYPE")
+    elif model and (not same or count > sizes.most_gpus(model)):
+        report.warn(where, f"Crusoe's {name} has no match on Google; the nearest is {sizes.describe(found)}")
+    else:
+        basis = "with such GPUs" if model else "that fits"
+        report.note(where, f"Crusoe's {name} becomes {sizes.describe(found)}, the smallest {basis}")
+    return found or {}
+
+
+def _unmatched(settings: Settings, prefix: str = "") -> None:
+    for key, why in _NO_MATCH.items():
+        if settings.raw(f"{prefix}{key}") is not False:
+            settings.drop(f"{prefix}{key}", why)
+
+
+def _servers(draft: Draft, top: Settings) -> None:
+    zone = draft.server_zone("the head and login nodes")
+    draft.controller["vm"] = {
+        **_machine(top, "slurm_head_node_type", "c1a.16x"),
+        "zone": zone,
+        "public_ip": True,
+    }
+    heads = top.count("slurm_head_node_count", 2)
+    if heads > 1:
+        draft.controller["backup"] = {"zone": zone}
+        top.report.warn(
+            "controller.backup", "the two controllers share a regional Filestore instance of 1 TB"
+        )
+    if heads not in (1, 2):
+        top.report.warn("slurm_head_node_count", f"Tidegate has one controller or two, not {heads}")
+    draft.controller["state_disk"] = {
+        "size_gb": math.ceil(sizes.gigabytes(top, "slurmctld_disk_size", "1024GiB") or 50)
+    }
+    machine = _machine(top, "slurm_login_node_type", "c1a.16x")
+    if count := top.count("slurm_login_node_count", 2):
+        draft.add_login("node", {"count": count, **machine, "zone": zone, "public_ip": True})
+    for role in ("head", "login"):
+        _unmatched(top, f"slurm_{role}_node_")
+    top.report.note("public_ip", "the compute nodes have no public addresses, and reach out through NAT")
+
+
+def _storage(draft: Draft, top: Settings) -> None:
+    home = next(filter(top.has, _HOME_SIZES), _HOME_SIZES[0])
+    disks = {"/home": (home, "10240GiB" if top.has("slurm_nfs_node_type") else "20480GiB")}
+    top.drop("slurm_nfs_node_type", "Filestore takes the NFS node's place")
+    # The earliest releases, with one kind of compute node, have no data disk.
+    if not top.has("slurm_compute_node_type") or any("data_disk" in key for key in top.values):
+        disks[top.text("slurm_data_disk_mount_path") or "/data"] = ("slurm_data_disk_size", "1024000GiB")
+    for path, (key, default) in disks.items():
+        wanted = math.ceil(sizes.gigabytes(top, key, default) or 0)
+        step = 256 if wanted <= 9_984 else 2_560  # the sizes that a zonal instance can have
+        size = min(max(math.ceil(wanted / step) * step, 1_024), _LARGEST_FILESTORE)
+        if size != wanted:
+            top.report.warn(key, f"{wanted:,} GiB becomes {size:,}, the nearest size that Filestore has")
+        draft.add_filesystem({"server": "filestore", "tier": "zonal", "path": path, "size_gb": size})
+    for disk in ("home", "data"):
+        top.drop(f"pre_existing_slurm_{disk}_disk_id", "the disk is at Crusoe; copy its files to the new one")
+
+
+def _nodeset(draft: Draft, name: str, settings: Settings, prefix: str = "") -> str:
+    _unmatched(settings, prefix)
+    keys = _machine(settings, f"{prefix}type") | {"zones": draft.open_zones(f"nodesets.{name}")}
+    return draft.add_nodeset(
+        name, keys | {"static_nodes": settings.count(f"{prefix}count"), "dynamic_nodes": 0}
+    )
+
+
+def _partitions(draft: Draft, top: Settings) -> None:
+    older = {}  # the prefix of each partition's variables
+    if any(top.has(f"slurm_compute_node_{key}") for key in ("type", "count")):
+        older["batch"] = "slurm_compute_node_"
+    for slot in ("partition1", "partition2"):
+        if top.has(f"{slot}_compute_node_type"):
+            older[top.text(f"{slot}_name") or slot] = f"{slot}_compute_node_"
+    made = {name: _nodeset(draft, name, top, prefix) for name, prefix in older.items()}
+    if not top.has("partitions"):
+        listed = [
+            {"name": name, "extra_args": {"Default": "NO" if n else "YES"}} for n, name in enumerate(made)
+        ]
+        top.values["partitions"] = listed or [_DEFAULT_PARTITION]
+    for each in top.sections("partitions", vital=True):
+        name = each.required("name")
+        if made and name == "login" and name not in made:
+            each.skip("extra_args")
+            top.report.note(
+                each.where, "the partition login is not carried over: login nodes are not in Slurm"
+            )
+            continue
+        if made and not each.has("type"):
+            members = [made[name]] if name in made else list(made.values())
+        else:
+            members = [_nodeset(draft, name, each)]
+        draft.add_partition(each.where, name, partitions.partition(each, members, {}, conf="extra_args"))

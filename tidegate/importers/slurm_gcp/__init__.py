@@ -1,0 +1,1 @@
+"""slurm-gcp, whose settings the Cluster Toolkit's modules share."""

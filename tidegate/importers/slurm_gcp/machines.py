@@ -1,0 +1,235 @@
+"""The settings of one VM, as v5, v6 and the Cluster Toolkit spell them."""
+
+import re
+from dataclasses import dataclass
+
+from shared.config import shapes
+from shared.config.values import SCOPES
+from tidegate.importers.draft import Draft, Keys
+from tidegate.importers.settings import Settings
+
+_PUBLISHED_IMAGES = ("schedmd-slurm-public", "advanced-compute-images")
+_TAKE_EVERY_DISK = ("n1", "n2", "n2d", "e2", "c2", "c2d", "t2d", "t2a", "a2", "m1", "m2", "custom")
+_HAVE_THEIR_SSDS = r"a[34]x?-.*|a2-ultragpu-.*|z3-.*|.*-lssd"
+_LOCAL_SSD_GB = 375
+_BANDWIDTH: dict[str, Keys] = {
+    "platform_default": {},
+    "virtio_enabled": {"nic_type": "virtio_net"},
+    "gvnic_enabled": {"nic_type": "gvnic"},
+    "tier_1_enabled": {"bandwidth_tier": "tier_1"},
+}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a source gives a machine when the file is silent."""
+
+    machine_type: str = "n1-standard-1"
+    disk_gb: int = 100
+    disk_type: str = "pd-standard"
+    smt: bool = True
+    maintenance: str | None = None
+
+
+def vm(draft: Draft, settings: Settings, defaults: Defaults) -> Keys:
+    if template := settings.text("instance_template", vital=True):
+        settings.report.note(
+            settings.at("instance_template"), "the template is not read; check its VM's keys"
+        )
+        return {
+            "instance_template": template,
+            "machine_type": settings.text("machine_type", vital=True),
+            **access(draft, settings),
+        }
+    machine_type = settings.text("machine_type", defaults.machine_type, vital=True) or ""
+    family = machine_type.partition("-")[0]
+    # Google refuses to stop a standard E2 for maintenance.
+    maintenance = settings.text("on_host_maintenance", None if family == "e2" else defaults.maintenance)
+    return {
+        "machine_type": machine_type,
+        "gpu": _gpu(settings, machine_type),
+        "provisioning": _provisioning(settings),
+        "image": _image(draft, settings),
+        "boot_disk": {
+            "size_gb": settings.whole("disk_size_gb", defaults.disk_gb),
+            "type": settings.text("disk_type", defaults.disk_type if family in _TAKE_EVERY_DISK else None),
+            "labels": settings.pairs("disk_labels"),
+            "auto_delete": None if settings.flag("disk_auto_delete", True) else False,
+        },
+        **_disks(settings, machine_type),
+        **_processor(settings, defaults),
+        "on_host_maintenance": maintenance and maintenance.lower(),
+        **_protection(settings),
+        **bandwidth(settings),
+        "nics": _nics(draft, settings),
+        "ip_forwarding": settings.flag("can_ip_forward") or None,
+        **access(draft, settings),
+    }
+
+
+def access(draft: Draft, settings: Settings) -> Keys:
+    """What a TPU has too."""
+    account = settings.section("service_account")
+    configs = settings.sections("access_config")
+    public = bool(configs) or any(
+        settings.flag(f"enable_{word}") or not settings.flag(f"disable_{word}", True)
+        for word in ("public_ip", "public_ips", "login_public_ips", "controller_public_ips")
+    )
+    tier = (configs[0].text("network_tier") if configs else None) or settings.text("network_tier")
+    return {
+        "subnetwork": subnetwork(draft, settings),
+        "public_ip": public or None,
+        "network_tier": tier.lower() if public and tier else None,
+        "tags": settings.texts("tags"),
+        "service_account": email(account, "email") or email(settings, "service_account_email"),
+        "scopes": scopes(settings, account.texts("scopes") or settings.texts("service_account_scopes")),
+        "os_login": settings.flag("enable_oslogin", True),
+        "labels": settings.pairs("labels"),
+        "metadata": settings.pairs("metadata"),
+    }
+
+
+def email(settings: Settings, key: str) -> str | None:
+    address = settings.text(key)
+    if address == "default":
+        settings.drop(key, "Tidegate makes accounts of its own in place of the project's default one")
+    return None if address == "default" else address
+
+
+def scopes(settings: Settings, written: list[str]) -> list[str]:
+    short = [scope.removeprefix(SCOPES) for scope in written]
+    if not short or "cloud-platform" in short:
+        return []
+    if not any(scope.startswith("devstorage.") for scope in short):
+        settings.report.note("scopes", "devstorage.read_only is added, since a machine reads its boot script")
+        short.append("devstorage.read_only")
+    return short
+
+
+def subnetwork(draft: Draft, settings: Settings, region: str | None = None) -> str | None:
+    name = settings.text("subnetwork_self_link") or settings.text("subnetwork")
+    owner = settings.text("subnetwork_project")
+    if name and "/" not in name and owner and owner != draft.project:
+        return (
+            f"projects/{owner}/regions/{region or settings.text('region') or draft.region}/subnetworks/{name}"
+        )
+    return name and re.sub(r"^https://.*?/(?=projects/)", "", name)
+
+
+def bandwidth(settings: Settings) -> Keys:
+    tier = settings.text("bandwidth_tier") or "platform_default"
+    if tier not in _BANDWIDTH:
+        settings.drop("bandwidth_tier", f"it is none of {', '.join(_BANDWIDTH)}")
+    return _BANDWIDTH.get(tier, {})
+
+
+def gpu(settings: Settings, machine_type: str, model: str, count: int) -> Keys | None:
+    shape = shapes.of_machine_type(machine_type)
+    if shape and shape.gpus:
+        settings.report.note(settings.where, f"{machine_type} comes with its GPUs, {shape.gpus} of them")
+        return None
+    return {"type": model, "count": count}
+
+
+def _gpu(settings: Settings, machine_type: str) -> Keys | None:
+    for each in settings.sections("guest_accelerator", vital=True) + settings.sections("gpu", vital=True):
+        if count := each.count("count"):
+            return gpu(settings, machine_type, each.required("type"), count)
+        each.skip("type")
+    return None
+
+
+def _provisioning(settings: Settings) -> str | None:
+    spot = [settings.flag(key, vital=True) for key in ("enable_spot_vm", "spot")]
+    preemptible = settings.flag("preemptible", vital=True)
+    if not any(spot):
+        settings.drop("spot_instance_config", "Spot is switched off")
+        return "preemptible" if preemptible else None
+    for each in (settings.section("spot_instance_config"), settings):
+        if each.text("termination_action", "DELETE") != "DELETE":
+            each.drop("termination_action", "a preempted node's VM is deleted")
+    return "spot"
+
+
+def image(settings: Settings, key: str, path: str | None) -> str | None:
+    if path and any(f"{project}/" in path for project in _PUBLISHED_IMAGES):
+        settings.report.note(settings.at(key), "slurm-gcp's image is replaced by a stock Debian one")
+        return None
+    if path:
+        settings.report.warn(
+            settings.at(key), "the image is kept; check that Tidegate's boot script works on it"
+        )
+    return path
+
+
+def _image(draft: Draft, settings: Settings) -> str | None:
+    own = settings.section("instance_image")
+    settings.raw("instance_image_custom")  # it only lets a custom image pass the Toolkit's own check
+    name = own.text("name") or settings.text("source_image")
+    family = own.text("family") or settings.text("source_image_family")
+    project = own.text("project") or settings.text("source_image_project")
+    path = name or (family and f"family/{family}")
+    if family and not name and family.startswith("projects/"):
+        path = family
+    if path and not path.startswith(("projects/", "https:")):
+        owner = (project or _PUBLISHED_IMAGES[0]).removeprefix("projects/").partition("/")[0]
+        path = f"projects/{owner}/global/images/{path}"
+    return image(settings, "instance_image" if own.values else "source_image", path)
+
+
+def _disks(settings: Settings, machine_type: str) -> Keys:
+    disks, ssds = [], 0
+    for each in settings.sections("additional_disks"):
+        size, kind = each.whole("disk_size_gb"), each.text("disk_type")
+        if kind == "local-ssd":
+            ssds += max((size or 0) // _LOCAL_SSD_GB, 1)
+            each.skip("auto_delete", "boot")
+            continue
+        if not each.flag("boot"):
+            disks.append(
+                {
+                    "size_gb": size or 100,
+                    "type": kind,
+                    "device_name": each.text("device_name"),
+                    "labels": each.pairs("disk_labels"),
+                }
+            )
+        else:
+            each.report.warn(each.where, "not carried over: a machine has one boot disk")
+        if not each.flag("auto_delete", True):
+            each.report.warn(each.at("auto_delete"), "not carried over: the disk is deleted with its VM")
+    return {
+        "disks": disks,
+        "local_ssds": None if re.fullmatch(_HAVE_THEIR_SSDS, machine_type) else ssds or None,
+    }
+
+
+def _processor(settings: Settings, defaults: Defaults) -> Keys:
+    smt = settings.flag("enable_smt", not settings.flag("disable_smt", not defaults.smt))
+    features = settings.section("advanced_machine_features")
+    if features.values:  # it replaces the default as a whole, so leaving out the threads turns SMT on
+        smt = features.whole("threads_per_core") != 1
+    return {"smt": None if smt else False, "min_cpu_platform": settings.text("min_cpu_platform")}
+
+
+def _protection(settings: Settings) -> Keys:
+    keys: Keys = {}
+    settings.skip("shielded_instance_config", "confidential_instance_type")
+    if settings.flag("enable_shielded_vm"):
+        config = settings.section("shielded_instance_config")
+        parts = ("secure_boot", "vtpm", "integrity_monitoring")
+        keys["shielded"] = {part: config.flag(f"enable_{part}", True) for part in parts}
+    if settings.flag("enable_confidential_vm"):
+        keys["confidential"] = (settings.text("confidential_instance_type") or "sev").lower()
+    return keys
+
+
+def _nics(draft: Draft, settings: Settings) -> list[Keys]:
+    nics = []
+    for each in settings.sections("additional_networks"):
+        kind = each.text("nic_type")
+        if name := subnetwork(draft, each, settings.text("region")):
+            nics.append({"subnetwork": name, "type": kind and kind.lower()})
+        else:
+            each.report.warn(each.where, "not carried over: its subnetwork is not known")
+    return nics

@@ -1,0 +1,113 @@
+"""The controller, the login nodes, and what the controller's settings say of the whole cluster."""
+
+from pathlib import PurePosixPath
+
+from tidegate.importers.draft import Draft, Keys
+from tidegate.importers.settings import Settings
+from tidegate.importers.slurm_gcp import boot_steps, machines, partitions
+
+_SLURM_LISTS = {"scheduler_parameters": "SchedulerParameters", "private_data": "PrivateData"}
+_SLURM_CONF = {
+    "resume_rate": "ResumeRate",
+    "suspend_rate": "SuspendRate",
+    "tree_width": "TreeWidth",
+    "slurmd_timeout": "SlurmdTimeout",
+    "unkillable_step_timeout": "UnkillableStepTimeout",
+}
+
+
+def host(draft: Draft, settings: Settings, defaults: machines.Defaults) -> Keys:
+    settings.skip("region")
+    zone = draft.server_zone(settings.where or "controller", settings.text("zone", vital=True))
+    keys = {"zone": zone} | machines.vm(draft, settings, defaults)
+    if keys.get("instance_template"):
+        del keys["machine_type"]
+    if keys.get("on_host_maintenance") == "migrate":  # Google's default, wherever it is possible
+        del keys["on_host_maintenance"]
+    return keys
+
+
+def controller(draft: Draft, settings: Settings, defaults: machines.Defaults) -> None:
+    draft.controller["vm"] = host(draft, settings, defaults)
+    addresses = [*settings.texts("static_ips"), settings.text("static_ip"), settings.text("network_ip")]
+    draft.controller["address"] = next(filter(None, addresses), None)
+    state = settings.section("controller_state_disk")
+    draft.controller["state_disk"] = {"size_gb": state.whole("size"), "type": state.text("type")}
+
+
+def login(draft: Draft, settings: Settings, defaults: machines.Defaults) -> Keys:
+    addresses = settings.texts("static_ips")
+    count = settings.count("num_instances", 1)
+    return {"count": len(addresses) or count, **host(draft, settings, defaults), "addresses": addresses}
+
+
+def hybrid(draft: Draft, settings: Settings) -> None:
+    """A controller that the site runs."""
+    key = settings.section("munge_mount")
+    server, folder = key.text("server_ip"), key.text("remote_mount", "/etc/munge")
+    key.skip("fs_type")
+    name = settings.text("slurm_control_host")
+    draft.controller = {
+        "address": settings.text("slurm_control_addr") or name,
+        "port": (settings.text("slurm_control_host_port") or "").partition("-")[0],
+        "slurm_bin": settings.text("slurm_bin_dir"),
+        "key_mount": server and f"{server}:{folder}",
+    }
+    needed = "slurm_version" if draft.controller["address"] else "address and slurm_version"
+    draft.report.warn("controller", f"it is your own: give its {needed} before `tidegate deploy`")
+
+
+def cloud_parameters(draft: Draft, settings: Settings) -> Keys:
+    """Returns the timers for partitions that have none of their own."""
+    parameters = settings.section("cloud_parameters")
+    conf: Keys = {option: value for key, option in _SLURM_CONF.items() if (value := parameters.whole(key))}
+    conf |= {option: ",".join(parameters.texts(key)) for key, option in _SLURM_LISTS.items()}
+    draft.rest.setdefault("slurm", {})["conf"] = conf
+    return partitions.timers(parameters)
+
+
+def cluster_wide(draft: Draft, settings: Settings) -> None:
+    """Call it once the servers are in the draft."""
+    draft.mounts += boot_steps.mounts(draft, settings)
+    draft.rest |= boot_steps.startup(settings, "compute")
+    draft.rest.setdefault("slurm", {}).update(
+        prologs=boot_steps.scripts(settings, "prolog_scripts"),
+        epilogs=boot_steps.scripts(settings, "epilog_scripts"),
+    )
+    accounting: Keys = {"bigquery": True} if settings.flag("enable_bigquery_load") else {}
+    if "vm" in draft.controller:
+        if settings.has("cloudsql"):
+            accounting["database"] = "cloud_sql"
+            draft.report.warn(
+                settings.at("cloudsql"), "a new Cloud SQL instance is made; no password or record is copied"
+            )
+        mounts = boot_steps.mounts(draft, settings, "login_network_storage")
+        for keys in draft.hosts.values():
+            role = "controller" if keys is draft.controller["vm"] else "login"
+            steps = boot_steps.startup(settings, role)
+            steps["startup_scripts"] += keys.get("startup_scripts", [])
+            keys.update(steps, mounts=mounts + keys.get("mounts", []))
+    draft.rest["accounting"] = accounting or ("vm" in draft.controller) or None
+
+
+def finish(draft: Draft, settings: Settings, apps: str) -> None:
+    """The defaults that depend on all the rest."""
+    holders = [*draft.machines.values(), *draft.partitions.values()]
+    mounts = [
+        *draft.mounts,
+        *draft.filesystems.values(),
+        *(m for each in holders for m in each.get("mounts", ())),
+    ]
+    wanted = settings.flag("enable_default_mounts", not settings.flag("disable_default_mounts"))
+    if (
+        wanted
+        and "vm" in draft.controller
+        and all(PurePosixPath(m["path"]) != PurePosixPath(apps) for m in mounts)
+    ):
+        draft.add_filesystem({"path": apps})
+        draft.report.note(
+            "filesystems", f"the controller serves {apps}, as slurm-gcp's does, from a new disk"
+        )
+    if any(not keys.get("image") for keys in draft.machines.values()):
+        draft.report.note("image", "machines that name none boot stock Debian, not slurm-gcp's image")
+    partitions.tell_of_timers(draft)

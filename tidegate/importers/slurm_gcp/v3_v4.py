@@ -1,0 +1,152 @@
+"""The variables of versions 3 and 4, in which each partition has one kind of machine."""
+
+from shared.config import shapes
+from tidegate.importers.draft import Draft, Keys
+from tidegate.importers.settings import Settings
+from tidegate.importers.slurm_gcp import boot_steps, machines, nodesets, servers
+
+_NODE_SCOPES = ["monitoring.write", "logging.write"]
+
+
+def read(draft: Draft, top: Settings) -> None:
+    draft.set_project(top, "project")
+    draft.call(top.required("cluster_name"))
+    zone = top.text("zone", vital=True) or top.report.given.filling("zone")
+    if not zone and not top.has("zone"):
+        top.report.missing("zone")
+    top.skip("region")
+    draft.set_region(None, zone)
+    draft.network["create"] = not any(map(top.has, ("network_name", "subnetwork_name"))) or None
+    draft.controller["vm"] = _server(draft, top, "controller", zone)
+    if count := top.count("login_node_count", 1):
+        draft.add_login("l0", {"count": count} | _server(draft, top, "login", zone))
+    if top.flag("controller_secondary_disk"):
+        size, kind = (
+            top.whole("controller_secondary_disk_size", 100),
+            top.text("controller_secondary_disk_type"),
+        )
+        draft.add_filesystem({"path": "/mnt/disks/sec", "size_gb": size, "type": kind or "pd-ssd"})
+    else:
+        top.skip("controller_secondary_disk_size", "controller_secondary_disk_type")
+    for number, each in enumerate(top.sections("partitions", vital=True)):
+        _partition(draft, top, each, number)
+    servers.cluster_wide(draft, top)
+    servers.finish(draft, top, "/apps")
+
+
+def _access(draft: Draft, top: Settings, role: str, zone: str | None, subnetwork: str | None = None) -> Keys:
+    prefix, region = role if role == "controller" else f"{role}_node", shapes.region_of(zone or "")
+    subnetwork = subnetwork or top.text("subnetwork_name")
+    if not subnetwork and top.has("network_name"):
+        subnetwork = f"{draft.name}-{region}"
+        top.report.note("network_name", "with no subnetwork_name, slurm-gcp's own name for one is used")
+    if subnetwork and "/" not in subnetwork and (owner := top.text("shared_vpc_host_project")):
+        subnetwork = f"projects/{owner}/regions/{region}/subnetworks/{subnetwork}"
+    scopes = top.texts(f"{prefix}_scopes") or ([] if role == "controller" else _NODE_SCOPES)
+    return {
+        "subnetwork": subnetwork,
+        "public_ip": not top.flag(f"disable_{role}_public_ips", True) or None,
+        "service_account": machines.email(top, f"{prefix}_service_account"),
+        "scopes": machines.scopes(top, scopes),
+        "os_login": True,
+    }
+
+
+def _server(draft: Draft, top: Settings, role: str, zone: str | None) -> Keys:
+    keys = {"zone": zone, **_access(draft, top, role, zone), "labels": top.pairs(f"{role}_labels")}
+    if template := top.text(f"{role}_instance_template", vital=True):
+        return keys | {"instance_template": template}
+    return {
+        "machine_type": top.text(f"{role}_machine_type", "n1-standard-2", vital=True),
+        "image": machines.image(top, f"{role}_image", top.text(f"{role}_image")),
+        "boot_disk": {
+            "size_gb": top.whole(f"{role}_disk_size_gb", 50 if role == "controller" else 20),
+            "type": top.text(f"{role}_disk_type", "pd-standard"),
+        },
+        "shielded": top.flag(f"{role}_shielded_instance") or None,
+    } | keys
+
+
+def _zones(draft: Draft, settings: Settings) -> Keys:
+    zone = settings.text("zone", vital=True) or draft.controller["vm"]["zone"] or ""
+    if not settings.has("zone"):
+        settings.report.note(settings.where, f"no zone is named, so it is put in {zone}")
+    if not settings.flag("regional_capacity"):
+        return {"zones": [zone]}
+    locations = settings.section("regional_policy").section("locations")
+    denied = [
+        name.removeprefix("zones/")
+        for name in locations.values
+        if locations.section(name).text("preference") == "DENY"
+    ]
+    zones = [each for each in draft.region_zones(shapes.region_of(zone)) if each not in denied]
+    settings.report.note(settings.at("regional_capacity"), f"its zones are taken to be {', '.join(zones)}")
+    return {"zones": sorted(zones, key=lambda each: each != zone), "target_shape": "any_single_zone"}
+
+
+def _nodeset(draft: Draft, top: Settings, settings: Settings) -> Keys:
+    machine_type, place = settings.required("machine_type"), _zones(draft, settings)
+    gpus = settings.count("gpu_count") if settings.has("gpu_count") else 0
+    if not gpus:
+        settings.skip("gpu_type")
+    built_in = (shape := shapes.of_machine_type(machine_type)) and shape.gpus
+    model = "" if not gpus else settings.text("gpu_type") or "" if built_in else settings.required("gpu_type")
+    return {
+        "machine_type": machine_type,
+        **place,
+        **dict.fromkeys(["static_nodes", "dynamic_nodes", "provisioning"]),
+        "gpu": machines.gpu(settings, machine_type, model, gpus) if gpus else None,
+        "instance_template": settings.text("instance_template", vital=True),
+        "image": machines.image(settings, "image", settings.text("image")),
+        "boot_disk": {
+            "size_gb": settings.whole("compute_disk_size_gb"),
+            "type": settings.text("compute_disk_type"),
+        },
+        "smt": None if settings.flag("image_hyperthreads", True) else False,
+        "min_cpu_platform": settings.text("cpu_platform"),
+        "shielded": settings.flag("shielded_instance") or None,
+        **machines.bandwidth(settings),
+        **_access(draft, top, "compute", next(iter(place["zones"]), None), settings.text("vpc_subnet")),
+        "labels": settings.pairs("compute_labels"),
+    }
+
+
+def _partition(draft: Draft, top: Settings, settings: Settings, number: int) -> None:
+    keys, static = _nodeset(draft, top, settings), settings.count("static_node_count", 0)
+    dynamic = settings.count("max_node_count") - static
+    if dynamic < 0 and not settings.report.failed_on("max_node_count"):
+        settings.report.error(
+            settings.at("max_node_count"), "it includes the static nodes, so it cannot be fewer"
+        )
+    if (settings.text("preemptible_bursting", vital=True) or "").lower() == "spot":
+        bursts = "spot"
+    else:
+        bursts = "preemptible" if settings.flag("preemptible_bursting", vital=True) else ""
+    # Nodes are called CLUSTER-compute-PARTITION-N, and only those that burst are ever preemptible.
+    name, sets = f"compute-{number}", {}
+    if static and dynamic and bursts:
+        sets[f"{name}-static"] = keys | {"static_nodes": static, "dynamic_nodes": 0}
+        settings.report.warn(
+            settings.where,
+            f"its static nodes are not {bursts}, so they move to {name}-static and change names",
+        )
+        static = 0
+    provisioning = bursts if not static else None
+    sets[name] = keys | {
+        "static_nodes": static or None,
+        "dynamic_nodes": dynamic,
+        "provisioning": provisioning,
+    }
+    if static and bursts:
+        settings.drop("preemptible_bursting", "it has only static nodes, which were never preemptible")
+    if placed := settings.flag("enable_placement"):
+        for each in sets.values():
+            nodesets.place_compactly(settings, each)
+    partition = {
+        "nodesets": [draft.add_nodeset(wanted, each) for wanted, each in sets.items()],
+        "default": number == 0 or None,
+        "exclusive": settings.flag("exclusive") or placed or None,
+        "suspend_time": top.whole("suspend_time", 300),
+        "mounts": boot_steps.mounts(draft, settings),
+    }
+    draft.add_partition(settings.where, settings.required("name"), partition)

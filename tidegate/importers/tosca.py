@@ -1,0 +1,188 @@
+"""TOSCA's Slurm clusters: a front end and workers, fixed or elastic."""
+
+import math
+import re
+from functools import reduce
+
+from shared.config import shapes
+from tidegate.importers import sizes
+from tidegate.importers.draft import Draft, Keys
+from tidegate.importers.report import Unimportable
+from tidegate.importers.settings import Settings
+from tidegate.importers.tosca_template import Template, merged, templates
+
+_AWS = re.compile(r"([cmrt])\d[a-z]*\.(nano|micro|small|medium|large|(\d{0,2})xlarge)")
+_AWS_GB_FOR_EACH_CPU = {"c": 2, "m": 4, "t": 4, "r": 8}
+_AWS_SMALL_GB = {"nano": 0.5, "micro": 1, "small": 2, "medium": 4}
+_TIMERS = {
+    "IDLE_TIME": "suspend_time",
+    "MAX_WAIT_POWERON": "resume_timeout",
+    "MAX_WAIT_POWEROFF": "suspend_timeout",
+}
+
+
+def read(draft: Draft, document: dict[str, object], extensions: list[dict[str, object]]) -> None:
+    nodes = templates(reduce(merged, extensions, document), draft.report)
+    slurm = [each for each in nodes.values() if each.is_a("(?i)slurm")]
+    workers = [each for each in slurm if each.is_a(r"(?i:worker)|WN\b")]
+    fronts = [each for each in slurm if each.is_a(r"(?i:front|master|controller)|FE\b")]
+    if not workers:
+        raise Unimportable("this TOSCA template has no Slurm worker node, such as LRMS.WorkerNode.Slurm")
+    draft.move_to_google()
+    if fronts:
+        _front_end(draft, nodes, fronts[0])
+    else:
+        draft.report.warn("controller", "the template has no front end; give controller.vm or its address")
+    elastic = [each for each in nodes.values() if each.is_a("ElasticCluster$")]
+    members = [_workers(draft, nodes, each) for each in workers]
+    timers = _timers(elastic[0]) if elastic else {}
+    draft.add_partition("partitions", "debug", {"nodesets": members, "default": True, **timers})
+    draft.report.note("partitions.debug", "the template names no partition, so one holds all the workers")
+    for each in nodes.values():
+        each.list_the_rest()
+
+
+def _host_of(nodes: dict[str, Template], software: Template) -> Template:
+    software.properties().skip("wn_ips", "front_end_ip", "public_front_end_ip")
+    name = next((name for name, _ in software.requirements("host")), None)
+    if name not in nodes:
+        raise Unimportable(
+            f"{software.name} has no host in this file{f' ({name})' if name else ''}. "
+            "If it extends another template, import that one, and give this with --var-file"
+        )
+    return nodes[name]
+
+
+def _wish(host: Settings) -> tuple[int, float, str] | None:
+    """CPUs, memory, and how to speak of them."""
+    flavour = host.text("instance_type", vital=True)
+    if flavour and (aws := _AWS.fullmatch(flavour)):
+        cpus = 4 * int(aws[3] or 1) if aws[2].endswith("xlarge") else 2
+        host.skip("num_cpus", "mem_size")
+        return cpus, _AWS_SMALL_GB.get(aws[2], cpus * _AWS_GB_FOR_EACH_CPU[aws[1]]), flavour
+    if flavour and not host.has("num_cpus"):
+        problem = f"the size of {flavour} is not known; give --var {flavour}=MACHINE_TYPE"
+        host.report.error(host.at("instance_type"), problem)
+        return None
+    host.drop("instance_type", "num_cpus and mem_size are used in its place")
+    cpus, gb = host.count("num_cpus", 1), sizes.gigabytes(host, "mem_size")
+    if "mem_size" in host.values and not host.has("mem_size"):
+        host.report.missing(host.at("mem_size"), "write one in the file")
+    return (
+        cpus,
+        gb or 0,
+        f"a wish for {cpus} CPU{'s' * (cpus > 1)} and {host.text('mem_size') or 'any memory'}",
+    )
+
+
+def _size(host: Settings) -> Keys:
+    flavour = host.text("instance_type", vital=True) or ""
+    if (
+        chosen := flavour
+        if shapes.of_machine_type(flavour)
+        else flavour and host.report.given.filling(flavour)
+    ):
+        return {"machine_type": chosen}
+    if not (wish := _wish(host)):
+        return {}
+    gpus, model = host.count("num_gpus") if host.has("num_gpus") else 0, "t4"
+    host.skip("gpu_model", "gpu_vendor")
+    if gpus:
+        named = host.text("gpu_model") or ""
+        ours, same = sizes.gpu_model(named)
+        model = ours or model
+        if not same:
+            wanted = " ".join(filter(None, [host.text("gpu_vendor"), named])) or "an unnamed model"
+            host.report.warn(host.at("gpu_model"), f"NVIDIA's {model} stands in for {wanted}")
+    if not (found := sizes.fit(wish[0], wish[1], gpus, model)):
+        host.report.error(host.where, f"no Google machine type is known to fit {wish[2]}, with {gpus} GPUs")
+        return {}
+    host.report.note(host.where, f"{wish[2]} becomes {sizes.describe(found)}, the smallest that fits")
+    return found
+
+
+def _machine(nodes: dict[str, Template], server: Template) -> Keys:
+    host, system = server.properties("host"), server.properties("os")
+    keys = _size(host)
+    if gb := sizes.gigabytes(host, "disk_size"):
+        keys["boot_disk"] = {"size_gb": max(math.ceil(gb), 10)}
+    if host.flag("preemtible_instance") or host.flag(
+        "preemptible_instance"
+    ):  # indigo's own spelling is the first
+        keys["provisioning"] = "spot"
+    if system.values:
+        server.report.note(
+            system.where, f"not carried over ({', '.join(system.values)}): machines boot stock Debian"
+        )
+        system.skip(*system.values)
+    endpoint = server.properties("endpoint")
+    networks = [endpoint.text("network_name") or ""]
+    for port in nodes.values():
+        if server.name in dict(port.requirements("binding")):
+            port.properties().skip("order")
+            links = (nodes[name] for name, _ in port.requirements("link") if name in nodes)
+            networks += [link.properties().text("network_type") or "" for link in links]
+    keys["public_ip"] = "public" in map(str.lower, networks) or None
+    return keys
+
+
+def _volumes(nodes: dict[str, Template], server: Template) -> list[Keys]:
+    found = []
+    for name, relationship in server.requirements("local_storage"):
+        if name in nodes and (gb := sizes.gigabytes(nodes[name].properties(), "size")):
+            path = Settings(relationship, f"{server.name}.local_storage", server.report).text("location")
+            found.append({"path": path, "size_gb": max(math.ceil(gb), 10)})
+    return found
+
+
+def _front_end(draft: Draft, nodes: dict[str, Template], front: Template) -> None:
+    server = _host_of(nodes, front)
+    keys = draft.controller["vm"] = _machine(nodes, server) | {"zone": draft.server_zone(server.name)}
+    for volume in _volumes(nodes, server):
+        if volume["path"]:
+            draft.add_filesystem(volume)
+            draft.report.note(server.name, f"its disk at {volume['path']} is shared with every node")
+        else:
+            keys.setdefault("disks", []).append({"size_gb": volume["size_gb"]})
+
+
+def _counts(worker: Template, server: Template) -> Keys:
+    elastic, scalable = worker.properties("wn"), server.properties("scalable")
+    if "max_instances" in elastic.values:
+        static, most = elastic.count("min_instances", 0), elastic.count("max_instances")
+        if scalable.count("count", 0) > static:
+            scalable.drop("count", "workers beyond min_instances are made on demand")
+    else:
+        key = next(
+            (each for each in ("count", "default_instances", "min_instances") if each in scalable.values), ""
+        )
+        static = scalable.count(key or "count", 1)
+        most = scalable.count("max_instances", static)
+    if most < static and not worker.report.failed_on("max_instances", "inputs."):
+        worker.report.error(worker.name, f"max_instances is fewer than its {static} fixed workers")
+    return {"static_nodes": static, "dynamic_nodes": most - static}
+
+
+def _workers(draft: Draft, nodes: dict[str, Template], worker: Template) -> str:
+    server = _host_of(nodes, worker)
+    keys: Keys = _machine(nodes, server) | {"zones": draft.open_zones(server.name)} | _counts(worker, server)
+    for volume in _volumes(nodes, server):
+        keys["disks"] = [*keys.get("disks", ()), {"size_gb": volume["size_gb"]}]
+        draft.report.warn(
+            server.name, f"its disk is attached; mount it at {volume['path']} in a startup script"
+        )
+    name = re.sub(r"[-_]node$", "", worker.name).replace("_", "-")
+    return draft.add_nodeset(name, keys)
+
+
+def _timers(elastic: Template) -> Keys:
+    """From the options of CLUES, which powers the workers on and off."""
+    timers = {}
+    for each in elastic.properties().sections("config_options"):
+        each.skip("section", "value")
+        option = each.text("option") or ""
+        if option in _TIMERS:
+            timers[_TIMERS[option]] = each.whole("value")
+        else:
+            each.report.note(f"{elastic.name}.config_options.{option}", "not carried over")
+    return timers
