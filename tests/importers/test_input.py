@@ -35,7 +35,6 @@ def _doubling(line, first):
 
 BAD_FILES = {
     "unknown format": [
-        "",
         "hello",
         "ClusterName=a\nPartitionName=slurm Nodes=b",
         '{"a": 1}',
@@ -56,11 +55,15 @@ BAD_FILES = {
         + _doubling("locals {{ a{new} = [local.a{old}, local.a{old}] }}\n", "locals { a0 = 1 }\n"),
     ],
     "the limit is 50,000 values": [v6(rest=f"a = [{'1,' * 60_000}]")],
+    "the limit is 500,000 lines": [v6() + "\n" * 500_000],
     "nested too deeply": [v6(rest=f"a = {'[' * 1_000}{']' * 1_000}")],
     "save it as UTF-8": [v6().encode("utf-16")],
     "one of its values is not UTF-8": [v6('metadata = { by = "Zoé" }').encode("latin-1")],
+    "the file is empty": ["", "\n"],
+    "line 1 has a Markdown fence": [f"```\n{blueprint()}```"],
+    "line 3 has a no-break space": [blueprint().replace("project_id: ", "project_id:\N{NO-BREAK SPACE}")],
     "it has a tab": [blueprint().replace("  zone", "\tzone")],
-    "it has curly quotes": [
+    "line 7 has curly quotes": [
         v6("machine_type = \N{LEFT DOUBLE QUOTATION MARK}a\N{RIGHT DOUBLE QUOTATION MARK}")
     ],
     "could not determine a constructor": ["blueprint_name: !!python/object/apply:os.getpid []"],

@@ -152,3 +152,9 @@ def test_a_workers_block_storage_becomes_a_disk(imported):
 )
 def test_a_template_that_cannot_be_sized_is_refused(refused, text, message):
     assert message in refused(text, **PLACE)
+
+
+def test_crusoes_database_password_turns_accounting_on_and_is_not_copied(imported):
+    result = imported(crusoe(rest='slurmdbd_mysql_password = "hunter2"'), **PLACE)
+    assert result.cluster.accounting.database == "mariadb"
+    assert "hunter2" not in result.text + result.remarks

@@ -212,3 +212,10 @@ def test_a_dynamic_nodeset_becomes_an_external_one(imported):
 )
 def test_a_blueprint_that_cannot_work_is_refused_with_the_reason(refused, text, message):
     assert message in refused(text)
+
+
+def test_a_hybrid_blueprint_keeps_its_own_controller(imported):
+    text = V5_BLUEPRINT.replace("v5-controller,", "v5-hybrid, settings: {slurm_control_host: head},")
+    result = imported(text)
+    assert (result.cluster.controller.address, result.cluster.servers) == ("head", [])
+    assert "subnetwork" not in result.remarks

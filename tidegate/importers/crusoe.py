@@ -43,6 +43,7 @@ def read(draft: Draft, top: Settings) -> None:
         sudo, keys = user.flag("is_sudoer"), user.texts("ssh_pubkey")
         users[name] = {"uid": user.count("uid"), "sudo": sudo or None, "ssh_keys": keys}
     draft.rest["observability"] = top.flag("enable_observability") or None
+    draft.rest["accounting"] = "slurmdbd_mysql_password" in top.values or None
     _partitions(draft, top)
 
 

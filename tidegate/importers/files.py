@@ -12,6 +12,12 @@ _MAX_BYTES = 5_000_000
 MAX_VALUES = 50_000
 _MAX_DEPTH = 50
 _MAX_CHARACTERS = 4 * _MAX_BYTES
+_FROM_PASTING = {
+    "\N{LEFT DOUBLE QUOTATION MARK}": "curly quotes",
+    "\N{NO-BREAK SPACE}": "a no-break space",
+    "\x1b": "a terminal's colour codes",
+    "```": "a Markdown fence",
+}
 
 
 def read(path: Path) -> str:
@@ -20,17 +26,21 @@ def read(path: Path) -> str:
     if len(content) > _MAX_BYTES:
         raise Unimportable("the file is over the limit of 5 MB")
     if b"\0" in content:
-        raise Unimportable("this is not UTF-8 text; if it is a cluster's definition, save it as UTF-8")
+        raise Unimportable(
+            "it has NUL bytes, so it is not UTF-8 text; if it is a cluster's definition, save it as UTF-8"
+        )
     # A stray byte in a comment does no harm. One that reaches the result is refused there.
     return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def syntax_error(text: str, language: str, line: int, problem: str) -> Unimportable:
     """It never quotes the file, which may hold a password."""
-    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
-    hints = {"\N{NO-BREAK SPACE}": "a no-break space", "\N{LEFT DOUBLE QUOTATION MARK}": "curly quotes"}
-    hints |= {"\t": "a tab"} if language == "YAML" else {}
-    hint = next((f"; it has {name}" for character, name in hints.items() if character in near), "")
+    lines = text.split("\n")[:line]
+    hint = "; it has a tab" if language == "YAML" and "\t" in lines[-1] else ""
+    for mark, name in _FROM_PASTING.items():
+        # YAML can take a stray character for a part of a key, and stumble only at the next key.
+        for number, each in list(enumerate(lines, 1))[-10:]:
+            hint = f"; line {number} has {name}" if mark in each.partition("#")[0] else hint
     return Unimportable(f"line {line}: not valid {language}: {problem}{hint}")
 
 

@@ -70,7 +70,7 @@ def _read(draft: Draft, text: str, others: Sequence[Path]) -> str:
     elif mark and _SLURM.search(text):
         source = terraform.read(draft, hcl.Terraform([hcl.parse(text), *map(_body, others)], report))
     if not source:
-        raise Unimportable(_UNKNOWN)
+        raise Unimportable(_UNKNOWN if text.strip() else "the file is empty")
     return source
 
 

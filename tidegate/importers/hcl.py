@@ -16,6 +16,7 @@ from tidegate.importers.scope import Scope, Unknown, as_text
 
 _BARE_PLACEHOLDER = re.compile(r"(?m)^([ \t{]{0,80}\w+[ \t]*=[ \t]*)(<[A-Za-z][-\w ]*>)")
 _IN_HEREDOC = re.compile(r"(\$\$\{|%%\{|[$%]\{[^{}]*\}?)")
+_MAX_LINES = 500_000  # the parser spends as long on a blank one as on a value
 _LITERALS = {"true": True, "false": False, "null": None}
 
 
@@ -44,6 +45,8 @@ class Body:
 
 
 def parse(text: str) -> Body:
+    if text.count("\n") > _MAX_LINES:
+        raise Unimportable(f"it is too large: the limit is {_MAX_LINES:,} lines")
     code = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
     if sum(map(code.count, "=,[{(")) > files.MAX_VALUES:
         raise Unimportable(f"it is too large: the limit is {files.MAX_VALUES:,} values")

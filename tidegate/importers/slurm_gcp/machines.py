@@ -7,11 +7,8 @@ from shared.config import shapes
 from shared.config.values import SCOPES
 from tidegate.importers.draft import Draft, Keys
 from tidegate.importers.settings import Settings
+from tidegate.importers.slurm_gcp import disks
 
-_PUBLISHED_IMAGES = ("schedmd-slurm-public", "advanced-compute-images")
-_TAKE_EVERY_DISK = ("n1", "n2", "n2d", "e2", "c2", "c2d", "t2d", "t2a", "a2", "m1", "m2", "custom")
-_HAVE_THEIR_SSDS = r"a[34]x?-.*|a2-ultragpu-.*|z3-.*|.*-lssd"
-_LOCAL_SSD_GB = 375
 _BANDWIDTH: dict[str, Keys] = {
     "platform_default": {},
     "virtio_enabled": {"nic_type": "virtio_net"},
@@ -49,14 +46,7 @@ def vm(draft: Draft, settings: Settings, defaults: Defaults) -> Keys:
         "machine_type": machine_type,
         "gpu": _gpu(settings, machine_type),
         "provisioning": _provisioning(settings),
-        "image": _image(draft, settings),
-        "boot_disk": {
-            "size_gb": settings.whole("disk_size_gb", defaults.disk_gb),
-            "type": settings.text("disk_type", defaults.disk_type if family in _TAKE_EVERY_DISK else None),
-            "labels": settings.pairs("disk_labels"),
-            "auto_delete": None if settings.flag("disk_auto_delete", True) else False,
-        },
-        **_disks(settings, machine_type),
+        **disks.of(settings, machine_type, defaults.disk_gb, defaults.disk_type),
         **_processor(settings, defaults),
         "on_host_maintenance": maintenance and maintenance.lower(),
         **_protection(settings),
@@ -149,59 +139,6 @@ def _provisioning(settings: Settings) -> str | None:
         if each.text("termination_action", "DELETE") != "DELETE":
             each.drop("termination_action", "a preempted node's VM is deleted")
     return "spot"
-
-
-def image(settings: Settings, key: str, path: str | None) -> str | None:
-    if path and any(f"{project}/" in path for project in _PUBLISHED_IMAGES):
-        settings.report.note(settings.at(key), "slurm-gcp's image is replaced by a stock Debian one")
-        return None
-    if path:
-        settings.report.warn(
-            settings.at(key), "the image is kept; check that Tidegate's boot script works on it"
-        )
-    return path
-
-
-def _image(draft: Draft, settings: Settings) -> str | None:
-    own = settings.section("instance_image")
-    settings.raw("instance_image_custom")  # it only lets a custom image pass the Toolkit's own check
-    name = own.text("name") or settings.text("source_image")
-    family = own.text("family") or settings.text("source_image_family")
-    project = own.text("project") or settings.text("source_image_project")
-    path = name or (family and f"family/{family}")
-    if family and not name and family.startswith("projects/"):
-        path = family
-    if path and not path.startswith(("projects/", "https:")):
-        owner = (project or _PUBLISHED_IMAGES[0]).removeprefix("projects/").partition("/")[0]
-        path = f"projects/{owner}/global/images/{path}"
-    return image(settings, "instance_image" if own.values else "source_image", path)
-
-
-def _disks(settings: Settings, machine_type: str) -> Keys:
-    disks, ssds = [], 0
-    for each in settings.sections("additional_disks"):
-        size, kind = each.whole("disk_size_gb"), each.text("disk_type")
-        if kind == "local-ssd":
-            ssds += max((size or 0) // _LOCAL_SSD_GB, 1)
-            each.skip("auto_delete", "boot")
-            continue
-        if not each.flag("boot"):
-            disks.append(
-                {
-                    "size_gb": size or 100,
-                    "type": kind,
-                    "device_name": each.text("device_name"),
-                    "labels": each.pairs("disk_labels"),
-                }
-            )
-        else:
-            each.report.warn(each.where, "not carried over: a machine has one boot disk")
-        if not each.flag("auto_delete", True):
-            each.report.warn(each.at("auto_delete"), "not carried over: the disk is deleted with its VM")
-    return {
-        "disks": disks,
-        "local_ssds": None if re.fullmatch(_HAVE_THEIR_SSDS, machine_type) else ssds or None,
-    }
 
 
 def _processor(settings: Settings, defaults: Defaults) -> Keys:

@@ -43,6 +43,12 @@ def partition(settings: Settings, nodesets: list[str], usual: Keys, conf: str = 
     }
 
 
+def exclusive(settings: Settings, key: str, placed: bool) -> bool | None:
+    if placed and not settings.flag(key):
+        settings.report.note(settings.where, "it is exclusive, as placement groups make it in slurm-gcp")
+    return settings.flag(key) or placed or None
+
+
 def tell_of_timers(draft: Draft) -> None:
     for name, keys in draft.partitions.items():
         if not keys.get("resume_timeout"):

@@ -3,13 +3,13 @@
 from shared.config import shapes
 from tidegate.importers.draft import Draft, Keys
 from tidegate.importers.settings import Settings
-from tidegate.importers.slurm_gcp import boot_steps, machines, nodesets, servers
+from tidegate.importers.slurm_gcp import boot_steps, disks, machines, nodesets, partitions, servers
 
 _NODE_SCOPES = ["monitoring.write", "logging.write"]
 
 
 def read(draft: Draft, top: Settings) -> None:
-    draft.set_project(top, "project")
+    draft.set_project(top, "project_id" if "project_id" in top.values else "project")
     draft.call(top.required("cluster_name"))
     zone = top.text("zone", vital=True) or top.report.given.filling("zone")
     if not zone and not top.has("zone"):
@@ -58,7 +58,7 @@ def _server(draft: Draft, top: Settings, role: str, zone: str | None) -> Keys:
         return keys | {"instance_template": template}
     return {
         "machine_type": top.text(f"{role}_machine_type", "n1-standard-2", vital=True),
-        "image": machines.image(top, f"{role}_image", top.text(f"{role}_image")),
+        "image": disks.image(top, f"{role}_image", top.text(f"{role}_image")),
         "boot_disk": {
             "size_gb": top.whole(f"{role}_disk_size_gb", 50 if role == "controller" else 20),
             "type": top.text(f"{role}_disk_type", "pd-standard"),
@@ -97,7 +97,7 @@ def _nodeset(draft: Draft, top: Settings, settings: Settings) -> Keys:
         **dict.fromkeys(["static_nodes", "dynamic_nodes", "provisioning"]),
         "gpu": machines.gpu(settings, machine_type, model, gpus) if gpus else None,
         "instance_template": settings.text("instance_template", vital=True),
-        "image": machines.image(settings, "image", settings.text("image")),
+        "image": disks.image(settings, "image", settings.text("image")),
         "boot_disk": {
             "size_gb": settings.whole("compute_disk_size_gb"),
             "type": settings.text("compute_disk_type"),
@@ -145,7 +145,7 @@ def _partition(draft: Draft, top: Settings, settings: Settings, number: int) -> 
     partition = {
         "nodesets": [draft.add_nodeset(wanted, each) for wanted, each in sets.items()],
         "default": number == 0 or None,
-        "exclusive": settings.flag("exclusive") or placed or None,
+        "exclusive": partitions.exclusive(settings, "exclusive", placed),
         "suspend_time": top.whole("suspend_time", 300),
         "mounts": boot_steps.mounts(draft, settings),
     }

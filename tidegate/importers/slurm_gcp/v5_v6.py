@@ -93,7 +93,7 @@ def _partition(draft: Draft, top: Settings, settings: Settings, names: dict[str,
                 draft.report.error(
                     settings.at(key), f"there is no nodeset {member}{suggestion(member, names)}"
                 )
-    exclusive = settings.flag("enable_job_exclusive")
+    placed = False
     if any(isinstance(each, str) for each in settings.items("partition_nodes", vital=True)):
         problem = f"not a key in slurm-gcp v6, so the partition {name} gets no nodeset from it"
         draft.report.error(settings.at("partition_nodes"), f"{problem}; rename it to partition_nodeset")
@@ -101,11 +101,11 @@ def _partition(draft: Draft, top: Settings, settings: Settings, names: dict[str,
     if groups := settings.sections("partition_nodes", vital=True):
         placed = settings.flag("enable_placement_groups")
         members += node_groups(draft, settings, [_with_image(each, top) for each in groups], placed)
-        exclusive = exclusive or placed
     if feature := settings.text("partition_feature"):
         members.append(draft.add_nodeset(name, {"kind": "external", "feature": feature}))
     keys = partitions.partition(settings, members, usual) | boot_steps.startup(settings, "partition")
-    keys |= {"exclusive": exclusive or None, "mounts": boot_steps.mounts(draft, settings)}
+    keys["exclusive"] = partitions.exclusive(settings, "enable_job_exclusive", placed)
+    keys["mounts"] = boot_steps.mounts(draft, settings)
     for key in settings.unread():
         if meant := nearest(key, _MEMBERS, cutoff=0.55):
             fix = f"; rename {key} to {meant}"

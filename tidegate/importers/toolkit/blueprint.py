@@ -8,7 +8,7 @@ from tidegate.importers.report import Report, Unimportable
 from tidegate.importers.scope import Scope, Unknown
 from tidegate.importers.settings import Settings
 
-_OPENING = re.compile(r"(\\*)\$\(")
+_OPENING = re.compile(r"(?<!\\)(\\*+)\$\(")
 _INSIDE = re.compile(r'"(?:[^"\\\n]|\\.)*"|[()]')
 # slurm-gcp has these settings and the Toolkit's modules do not, so a variable of the same name means something else.
 _NOT_INPUTS = frozenset(
@@ -24,7 +24,7 @@ _ONLY_FOR = {
     "disable_smt": "login|controller",
     "startup_script": "nodeset|v5-partition|v5-login",
 }
-_OUTPUT = r"([A-Za-z][-\w]*)\.\w+"
+_OUTPUT = r"(?<![-\w])([A-Za-z][-\w]*)\.\w+"
 
 
 class Variables(Scope):

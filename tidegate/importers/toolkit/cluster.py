@@ -54,10 +54,10 @@ def _name_and_place(draft: Draft, settings: Settings) -> None:
 
 def _servers(draft: Draft, blueprint: Blueprint, controller: Module) -> None:
     settings = controller.settings
-    surroundings.join_network(draft, controller)
     if controller.kind.endswith("hybrid"):
         servers.hybrid(draft, settings)
     else:
+        surroundings.join_network(draft, controller)
         servers.controller(draft, settings, _SERVER)
         logins = controller.linked("login_nodes", "v6-login")
         # In version 5 it is the login node that uses the controller.
@@ -136,14 +136,13 @@ def _node_groups(draft: Draft, module: Module) -> list[str]:
 def _partition(draft: Draft, module: Module, usual: Keys, names: dict[str, str]) -> None:
     settings, mounts = module.settings, surroundings.mounts(draft, module)
     members = _node_groups(draft, module) if "v5" in module.kind else []
-    placed = "v5" in module.kind and any(draft.nodesets[name].get("placement") for name in members)
     for key, kind in _NODESETS.items():
         for each in module.linked(key, kind):
             if each.id not in names:
                 names[each.id] = _nodeset(draft, each)
             members.append(names[each.id])
     keys = partitions.partition(settings, members, usual) | {
-        "exclusive": settings.flag("exclusive", not module.kind.endswith("dynamic")) or placed,
+        "exclusive": settings.flag("exclusive", not module.kind.endswith("dynamic")),
         "mounts": mounts + boot_steps.mounts(draft, settings),
     }
     if "v5" in module.kind:
