@@ -158,3 +158,9 @@ def test_crusoes_database_password_turns_accounting_on_and_is_not_copied(importe
     result = imported(crusoe(rest='slurmdbd_mysql_password = "hunter2"'), **PLACE)
     assert result.cluster.accounting.database == "mariadb"
     assert "hunter2" not in result.text + result.remarks
+
+
+def test_a_cluster_with_no_nodes_is_warned_that_slurm_will_not_start(imported):
+    remarks = imported(crusoe().replace("count = 2", "count = 0"), **PLACE).remarks
+    assert "warning: partitions.train: it has no nodes" in remarks
+    assert "slurmctld does not start" in remarks

@@ -145,6 +145,8 @@ def _advise(cluster: Cluster, report: Report) -> None:
     for name, partition in cluster.partitions.items():
         if not any(each not in cluster.managed or cluster.nodesets[each].size for each in partition.nodesets):
             report.warn(f"partitions.{name}", "it has no nodes; give its nodeset some dynamic_nodes")
+    if cluster.managed == cluster.nodesets and not any(each.size for each in cluster.managed.values()):
+        report.warn("nodesets", "slurmctld does not start until the cluster has at least one node")
     for name, filesystem in cluster.filesystems.items():
         if filesystem.server == "filestore":
             report.warn(
