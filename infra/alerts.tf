@@ -86,6 +86,6 @@ resource "google_monitoring_alert_policy" "dead_letters" {
   }
 
   documentation {
-    content = "A message was malformed, or its function kept failing. The functions' log says which. To read and clear them: `gcloud pubsub subscriptions pull ${var.topics["dead-letter"]} --auto-ack --limit 100`."
+    content = "A message was malformed, or its function kept failing. The functions' log says which. Run `tidegate dead-letters list`, and then `replay`."
   }
 }

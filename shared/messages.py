@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from shared import nodes
+from shared import hostlist, nodes
 from shared.hostlist import MAX_NAMES
 from shared.nodes import Node
 from shared.stamps import MAX_STAMP, Want
@@ -121,6 +121,8 @@ class _FeedbackMessage(_Message):
     def _names_nodes(self) -> Self:
         if any(nodes.parse("c", item.node.name("c")) != item.node for item in self.feedback):
             raise ValueError("no node can have such a name")
+        for notice in self.notices:
+            hostlist.split(notice.nodes)
         return self
 
 

@@ -8,7 +8,10 @@ from typing import NamedTuple, TypeVar
 from shared import hostlist
 
 NAME_PATTERN = r"[a-z](?:[-a-z0-9]*[a-z0-9])?"
-_NODE = re.compile(rf"({NAME_PATTERN})-(0|[1-9][0-9]{{0,8}})")
+_NUMBER = r"(?:0|[1-9][0-9]{0,8})"
+_SPAN = rf"{_NUMBER}(?:-{_NUMBER})?"
+_NODE = re.compile(rf"({NAME_PATTERN})-({_NUMBER})")
+_FOLDED = re.compile(rf"({NAME_PATTERN})-({_NUMBER}|\[{_SPAN}(?:,{_SPAN})*\])")
 
 T = TypeVar("T")
 
@@ -31,8 +34,26 @@ def parse(cluster: str, name: str) -> Node | None:
 
 def expand(cluster: str, expression: str, limit: float = hostlist.MAX_NAMES) -> list[Node]:
     """The hostlist's nodes that are named like this cluster's."""
-    names = hostlist.expand(expression, f"{cluster}-", limit)
-    return [node for name in names if (node := parse(cluster, name))]
+    return [
+        Node(nodeset, number)
+        for nodeset, first, last in runs_in(cluster, expression, limit)
+        for number in range(first, last + 1)
+    ]
+
+
+def runs_in(
+    cluster: str, expression: str, limit: float = hostlist.MAX_NAMES
+) -> Iterator[tuple[str, int, int]]:
+    """The same as (nodeset, first, last). The form that `fold` and Slurm write is read without expanding it."""
+    prefix = f"{cluster}-"
+    for item in hostlist.split(expression, limit):
+        if item.startswith(prefix) and (match := _FOLDED.fullmatch(item, len(prefix))):
+            for span in match[2].strip("[]").split(","):
+                first, _, last = span.partition("-")
+                yield match[1], int(first), int(last or first)
+        else:
+            found = (parse(cluster, name) for name in hostlist.expand(item, prefix, limit))
+            yield from ((node.nodeset, node.number, node.number) for node in found if node)
 
 
 def fold(cluster: str, nodes: Iterable[Node]) -> str:

@@ -1,10 +1,18 @@
-"""Reading the config from Cloud Storage."""
+"""The config in Cloud Storage. Each function raises OSError."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
-from google.api_core.exceptions import GoogleAPIError
+from google.api_core.exceptions import GoogleAPIError, PreconditionFailed
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Blob, Client
+
+_TIMEOUT = 20
+
+
+class Changed(OSError):
+    """The object no longer has the generation that was read."""
 
 
 @cache
@@ -12,8 +20,31 @@ def _client() -> Client:
     return Client(project=None)
 
 
-def download(url: str, last_byte: int) -> bytes:
+@contextmanager
+def _blob(url: str) -> Iterator[Blob]:
     try:
-        return bytes(Blob.from_uri(url, _client()).download_as_bytes(end=last_byte, timeout=20, retry=None))
+        yield Blob.from_uri(url, _client())
+    except PreconditionFailed as error:
+        raise Changed(str(error)) from None
     except (GoogleAPIError, GoogleAuthError, ValueError) as error:
         raise OSError(str(error)) from None
+
+
+def download(url: str, last_byte: int) -> bytes:
+    with _blob(url) as blob:
+        return bytes(blob.download_as_bytes(end=last_byte, timeout=_TIMEOUT, retry=None))
+
+
+def generation(url: str) -> int:
+    with _blob(url) as blob:
+        blob.reload(timeout=_TIMEOUT, retry=None)
+        return int(blob.generation)
+
+
+def replace(url: str, content: bytes, generation: int) -> None:
+    """Readers get all of the old content or all of the new."""
+    with _blob(url) as blob:
+        blob.cache_control = "no-store"
+        blob.upload_from_string(
+            content, "text/plain; charset=utf-8", if_generation_match=generation, timeout=_TIMEOUT, retry=None
+        )

@@ -31,10 +31,7 @@ def exist(cluster: Cluster) -> bool:
 
 def size(variant: Nodeset) -> Amount:
     """Of one machine."""
-    if variant.slice:
-        return Counter(nodes=variant.hosts, tpu_chips=variant.slice.chips)
-    shape = variant.known_shape()
-    return Counter(nodes=1, vcpus=shape.cpus if shape else 0, gpus=variant.gpus(shape))
+    return Counter(variant.amounts())
 
 
 def _size_of(nodeset: Nodeset | None, machine: MachineRef) -> Amount:

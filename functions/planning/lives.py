@@ -7,10 +7,9 @@ from typing import NamedTuple
 from functions.machines import Machine, Phase
 from functions.planning.facts import Delete, Facts, Plan
 from functions.records import Launch, MachineRef, Record, Stage
+from shared.config.model import GIVE_UP_SHARE
 from shared.messages import one_line
 from shared.nodes import Node
-
-_SHARE_OF_RESUME_TIMEOUT = 0.8  # leaves time to tell Slurm why, before it gives up without a reason
 
 
 class Life(NamedTuple):
@@ -137,7 +136,7 @@ def _give_up_if_due(node: Node, record: Record, launch: Launch, obstacle: str, f
         return replace(launch, stage=Stage.FAILED, error="the deployed cluster.yaml has no such node")
     if record.attempt and record.attempt.operation:
         return launch
-    patience = facts.cluster.resume_timeout(node.nodeset) * _SHARE_OF_RESUME_TIMEOUT
+    patience = facts.cluster.resume_timeout(node.nodeset) * GIVE_UP_SHARE
     if facts.now < launch.began + patience:
         return launch
     why = obstacle or launch.error or "too many other creates were under way"

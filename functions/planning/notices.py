@@ -22,9 +22,8 @@ def add(
 ) -> None:
     if nodes:
         about = fold(facts.cluster.name, nodes), stamp, str(offer), offer.machine_type
-        provisioning = "reserved" if offer.reservation else offer.provisioning
         why = (error.cause.value, error.text) if error else ("", "")
-        plan.notices.append(Notice(kind, facts.now, *about, provisioning, *why))
+        plan.notices.append(Notice(kind, facts.now, *about, offer.terms, *why))
 
 
 def of_ending(attempt: Attempt, nodes: Sequence[Node], ending: Ending, plan: Plan, facts: Facts) -> None:

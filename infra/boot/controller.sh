@@ -44,7 +44,7 @@ mount_state() {
 # For a cluster that gains a backup. The key goes last, since the backup waits for it.
 move_state() {
   begin "copying the state to the share"
-  systemctl stop tidegate-agent tidegate-slurmctld 2>/dev/null || true
+  systemctl stop tidegate-reload tidegate-agent tidegate-slurmctld 2>/dev/null || true
   [ "$(stat -c %d "$state")" != "$(stat -c %d "$disk")" ] || fail "restart this VM, so that the state can move"
   tar -C "$disk/state" --exclude ./munge.key -cf - . | tar -C "$state" -xf -
   cp -p "$disk/state/munge.key" "$state"
@@ -96,6 +96,7 @@ configure() {
   local secret
   secret=$(setting secret)
   begin "writing Slurm's files"
+  systemctl stop tidegate-reload 2>/dev/null || true
   : >"$work/secret"
   [ -z "$secret" ] ||
     retry ask_google --output "$work/secret" "${TIDEGATE_SECRETS_ENDPOINT:-https://secretmanager.googleapis.com}/v1/$secret/versions/latest:access"
@@ -152,6 +153,8 @@ start_slurm() {
   fi
   daemon agent slurm "${mounted[@]}" -p EnvironmentFile=/etc/tidegate/agent.env -p NoNewPrivileges=yes \
     /usr/local/bin/tidegate agent --standby
+  daemon reload root "${mounted[@]}" -p EnvironmentFile=/etc/tidegate/agent.env \
+    /usr/local/bin/tidegate controller reload --lookup --state-dir "$state" --unit tidegate-slurmctld
 }
 
 # Both listen on loopback only, and are reached through SSH.

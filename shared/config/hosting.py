@@ -67,6 +67,7 @@ class Controller(Section):
     key_mount: v.Export | None = None
     state_dir: v.Path = "/var/lib/tidegate"
     slurm_bin: v.Path | None = None
+    metrics_port: v.Port | None = None
 
 
 @dataclass(frozen=True)

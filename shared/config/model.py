@@ -28,8 +28,12 @@ from shared.nodes import Node
 
 VERSION = 1
 RESUME_TIMEOUT = 600
+GIVE_UP_SHARE = (
+    0.8  # of it, for a launch: that leaves time to tell Slurm why, before it gives up without a reason
+)
 _STARTUP_TIMEOUT = 300
 _RANGE = "10.64.0.0/16"
+_METRICS_PORT = 9464
 _SLURM = "24.11"  # that of the newest stock image
 
 
@@ -185,6 +189,10 @@ class Cluster(BootSteps):
     @property
     def exports_jobs(self) -> bool:
         return bool(self.accounting and self.accounting.bigquery)
+
+    @property
+    def metrics_port(self) -> int | None:
+        return self.controller.metrics_port or (_METRICS_PORT if self.observability else None)
 
     @property
     def has_named_hosts(self) -> bool:

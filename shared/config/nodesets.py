@@ -34,6 +34,10 @@ class Offer:
     def places(self) -> tuple[str, ...]:
         return self.zones or (self.zone,)
 
+    @property
+    def terms(self) -> Provisioning:
+        return "reserved" if self.reservation else self.provisioning
+
     def __str__(self) -> str:
         hardware = f" with {self.hardware}" if self.hardware else ""
         terms = self.reservation or self.provisioning
@@ -198,6 +202,13 @@ class Nodeset(Machine, Fallback):
 
     def gpus(self, shape: Shape | None) -> int:
         return self.gpu.count if self.gpu else shape.gpus if shape else 0
+
+    def amounts(self) -> dict[str, int]:
+        """What one machine counts for, by the keys of `limits`."""
+        if self.slice:
+            return {"nodes": self.hosts, "tpu_chips": self.slice.chips}
+        shape = self.known_shape()
+        return {"nodes": 1, "vcpus": shape.cpus if shape else 0, "gpus": self.gpus(shape)}
 
     def cores_and_threads(self, shape: Shape) -> tuple[int, int]:
         """As the machine's kernel sees them."""

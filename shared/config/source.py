@@ -44,20 +44,26 @@ class ConfigSource:
         self._lock = threading.Lock()
         self._working: Cluster | None = None
         self._judged: bytes | None = None
+        self.content = b""  # of the working config
+        self.refusal = ""  # why the stored one is not in use
 
     def current(self) -> Cluster:
         with self._lock:
             if not self._working and (kept := self._keeper.recall()):
                 with contextlib.suppress(ConfigError):
                     self._working, self._judged = parse(kept, "the last working config"), kept
+                    self.content = kept
         try:
             content = read(self._location, self._download)
             with self._lock:
                 if content != self._judged or not self._working:
                     self._adopt(content)
+                if content == self.content:
+                    self.refusal = ""
         except ConfigError as error:
             if not self._working:
                 raise
+            self.refusal = str(error)
             logs.error("the config was refused, and the last working one stays in use", faults=str(error))
         assert self._working
         return self._working
@@ -77,4 +83,4 @@ class ConfigSource:
             self._judged = content
             raise
         self._keeper.keep(cluster, content)
-        self._working, self._judged = cluster, content
+        self._working, self._judged, self.content = cluster, content, content

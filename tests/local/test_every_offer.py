@@ -48,7 +48,7 @@ def test_every_kind_of_nodeset_resumes_twice_and_leaves_only_what_is_preserved(s
     lab.hook("suspend", ALL)
     lab.until(lambda: not lab.states())
     lab.post("/cleanup")
-    assert [(each["name"], each["status"]) for each in lab.machines()] == [
+    assert sorted((each["name"], each["status"]) for each in lab.machines()) == [
         (f"lab-kept-{n}", "STOPPED") for n in (0, 1)
     ]
     assert (lab.get("/resources"), lab.get("/disks"), lab.calls("start")) == (theirs, [], 2)

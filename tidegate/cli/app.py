@@ -8,6 +8,7 @@ from shared.config.faults import ConfigError
 from shared.hostlist import HostlistError
 from tidegate.cli import (
     admin,
+    apply,
     configure,
     deploy,
     image,
@@ -15,7 +16,12 @@ from tidegate.cli import (
     install,
     operate,
     own_controller,
+    pause,
+    reload,
     simulate,
+    status,
+    usage,
+    why,
 )
 from tidegate.cli.options import Refusal
 from tidegate.controller.ledger import LedgerError
@@ -38,7 +44,14 @@ for command in (
     deploy.deploy,
     deploy.destroy,
     operate.agent,
-    operate.status,
+    status.status,
+    why.why,
+    apply.plan,
+    apply.apply,
+    pause.pause,
+    pause.unpause,
+    usage.usage,
+    operate.dashboard,
 ):
     app.command()(command)
 app.add_typer(importing.app)
@@ -49,6 +62,7 @@ controller = typer.Typer(
 controller.command()(install.install)
 controller.command()(install.uninstall)
 controller.command()(own_controller.configure)
+controller.command()(reload.reload)
 images = typer.Typer(help="Bake Slurm, drivers and packages into an image.", no_args_is_help=True)
 images.command()(image.build)
 app.add_typer(images, name="image")

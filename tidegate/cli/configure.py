@@ -53,7 +53,9 @@ def render(
         rendered = slurm_files.render(cluster, shapes, theirs, out, replace_hooks, beside)
         location = config if config.startswith("gs://") else str(Path(config).resolve())
         state_dir = (state_dir or Path(cluster.controller.state_dir)).resolve()
-        own_files.write_all(rendered.with_hooks(out, state_dir, location, options.agent_env()))
+        own_files.write_all(
+            rendered.in_folder(out) | slurm_files.hooks(out, state_dir, location, options.agent_env())
+        )
         advise(rendered, out, beside)
         if not slurm_conf:
             options.note(

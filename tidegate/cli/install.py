@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from shared.config.model import Cluster
-from tidegate.cli import configure, options
-from tidegate.controller import installation, own_files, site, slurm_files, status
+from tidegate.cli import configure, options, reload
+from tidegate.controller import installation, own_files, reloader, site, slurm_files, status
 from tidegate.controller.installation import Host, Installation
 
 _Root = Annotated[
@@ -51,19 +51,22 @@ def install(
     host = _host(root)
     if credentials:
         os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = str(credentials.absolute())
-    cluster = options.load(config)
+    cluster, content = options.load_with_content(config)
     slurm_conf = _slurm_conf(slurm_conf, cluster)
     folder, theirs = slurm_conf.parent, site.read(host.at(slurm_conf))
-    rendered = slurm_files.render(cluster, options.shapes_of(cluster, lookup), theirs, folder, replace_hooks)
+    state_dir = Path(cluster.controller.state_dir)
+    wanted = reload.current(cluster, content, host.at(state_dir))
+    rendered = reload.rendering(wanted, theirs, folder, lookup, replace_hooks)
     os.environ["SLURM_CONF"] = str(slurm_conf)  # newer Slurm needs it even to give its version
     env = options.agent_env() | {"SLURM_CONF": str(slurm_conf)}
     if not cluster.controller.slurm_bin:
         env["PATH"] = os.environ.get("PATH", os.defpath)  # where sinfo is found now
     installing = Installation(host, cluster, theirs, env)
 
-    state_dir = Path(cluster.controller.state_dir)
-    files = rendered.with_hooks(host.at(folder), state_dir, cluster.config_url, env)
-    own_files.write_all(files | installing.files())
+    files = reload.files(cluster, rendered, host.at(folder))
+    hooks = slurm_files.hooks(host.at(folder), state_dir, cluster.config_url, env)
+    own_files.write_all(files | hooks | installing.files())
+    reloader.mark_loaded(host.at(folder), wanted, files)
     installing.start()
     typer.echo(f"Installed. The agent follows {cluster.config_url}")
     configure.advise(rendered, folder, beside_slurm_conf=True)
@@ -96,7 +99,7 @@ def uninstall(
         raise options.Refusal(
             f"first remove Tidegate's Include lines from {', '.join(still)}, and restart slurmctld"
         )
-    installation.remove(host, folder)
+    installation.remove(host, folder, cluster.controller.state_dir)
     typer.echo(
         f"Uninstalled. {cluster.controller.state_dir} stays; delete it once the cluster has no machines."
     )

@@ -1,9 +1,9 @@
-"""What a cluster needs in order to run on one machine: ports, short timers, and the things that it names."""
+"""What a cluster needs in order to run on one machine: short timers, and the things that it names."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 
 import yaml
 
@@ -19,30 +19,25 @@ from tidegate.local.scenario import Json
 _TIMER = 2
 
 
-def for_slurm(cluster: Cluster, port: int) -> Cluster:
-    """Every slurmd listens on all addresses, so each needs its own port. Idle nodes go quickly unless told."""
-    nodesets = {}
-    for name, nodeset in cluster.nodesets.items():
-        options = nodeset.slurm_options | {"Port": f"[{port}-{port + nodeset.size - 1}]"}
-        nodesets[name] = nodeset.model_copy(update={"slurm_options": options})
-        port += nodeset.size
+def for_slurm(cluster: Cluster) -> Cluster:
+    """Idle nodes go quickly, unless the file says otherwise."""
     partitions = {
         name: each
         if "suspend_time" in each.model_fields_set
         else each.model_copy(update={"suspend_time": _TIMER})
         for name, each in cluster.partitions.items()
     }
-    return cluster.model_copy(update={"nodesets": nodesets, "partitions": partitions})
+    return cluster.model_copy(update={"partitions": partitions})
 
 
 @dataclass(frozen=True)
 class QuickConfig:
     """The file as the functions get it: with a short cool-down, unless it gives one."""
 
-    path: Path
+    read: Callable[[], bytes]
 
     def read_bytes(self) -> bytes:
-        return _quickened(self.path.read_bytes())
+        return _quickened(self.read())
 
 
 @lru_cache(maxsize=1)

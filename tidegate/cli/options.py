@@ -107,6 +107,22 @@ def working_config(config: str, state_dir: Path | None) -> tuple[Cluster, Path]:
     return cluster, state_dir or Path(cluster.controller.state_dir)
 
 
+def on_controller(config: str, state_dir: Path | None, must_exist: bool = True) -> tuple[Cluster, Path]:
+    """The cluster as the agent has it, and its state folder. The bucket is read only if that folder is unknown."""
+    folder = state_dir or Path(Cluster.model_fields["controller"].default.state_dir)
+    running = LastConfig(folder).cluster()
+    unnamed = config == DEFAULT_CONFIG and not Path(config).exists()
+    if running and (unnamed or config == running.config_url):
+        return running, folder
+    cluster, folder = working_config(config, state_dir)
+    if not folder.is_dir():
+        problem = f"{folder} does not exist; run this on the controller, or give --state-dir"
+        if must_exist:
+            raise Refusal(problem)
+        note(problem)
+    return LastConfig(folder).cluster(cluster.name) or cluster, folder
+
+
 def note(text: str) -> None:
     typer.echo(f"note: {text}", err=True)
 

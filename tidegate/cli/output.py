@@ -54,7 +54,8 @@ def show(*parts: Table | Text) -> None:
 
 
 def show_json(value: object) -> None:
-    typer.echo(json.dumps(value))
+    """Dataclasses become objects."""
+    typer.echo(json.dumps(value, default=vars))
 
 
 def show_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

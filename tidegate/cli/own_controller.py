@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from shared import names
-from tidegate.cli import options
-from tidegate.controller import installation, observability, own_files, own_slurm, site, slurm_files
+from tidegate.cli import options, reload
+from tidegate.controller import installation, observability, own_files, own_slurm, reloader, site, slurm_files
 from tidegate.controller.installation import Host
 
 _FOLDER = Path("/etc/slurm")
@@ -31,7 +31,7 @@ def configure(
     Its boot script runs this, and then starts the services.
     Example: tidegate controller configure --config cluster.yaml --root /tmp/preview
     """
-    cluster, host = options.load(config), Host(root.resolve())
+    (cluster, content), host = options.load_with_content(config), Host(root.resolve())
     if not cluster.controller.vm:
         raise options.Refusal(
             "cluster.yaml has no controller.vm; on your own controller, use `controller install`"
@@ -41,15 +41,16 @@ def configure(
         password = base64.b64decode(json.loads(secret.read_bytes())["payload"]["data"]).decode()
     elif cluster.has_cloud_sql and host.live:
         raise options.Refusal("Cloud SQL's password is needed: give --secret")
-    shapes, folder, env = options.shapes_of(cluster, lookup), host.at(_FOLDER), options.agent_env()
+    state_dir, folder, env = Path(cluster.controller.state_dir), host.at(_FOLDER), options.agent_env()
     env["SLURM_CONF"] = str(_FOLDER / "slurm.conf")
 
     own_files.write_all({folder / "slurm.conf": own_slurm.slurm_conf(cluster)})
-    rendered = slurm_files.render(cluster, shapes, site.read(folder / "slurm.conf"), _FOLDER)
-    files = rendered.with_hooks(folder, Path(cluster.controller.state_dir), cluster.config_url, env)
-    for name in ("cloud_gres.conf", "cloud_topology.conf"):
-        if name in rendered.files or (folder / slurm_files.INCLUDED_BY[name]).exists():
-            files[folder / slurm_files.INCLUDED_BY[name]] = own_slurm.including(name, name in rendered.files)
+    wanted = reload.current(cluster, content, host.at(state_dir))
+    rendered = reload.rendering(
+        wanted, site.read(folder / "slurm.conf"), _FOLDER, lookup, replace_hooks=False
+    )
+    following = reload.files(cluster, rendered, folder)
+    files = following | slurm_files.hooks(folder, state_dir, cluster.config_url, env)
     files[folder / "cgroup.conf"] = own_slurm.cgroup_conf(cluster)
     served = [f"{names.SERVED_FOLDER}/{name}" for name in cluster.served_by_controller]
     files[host.exports] = installation.exports(host, cluster, served)
@@ -59,6 +60,7 @@ def configure(
     if cluster.observability:
         files |= {host.at(path): text for path, text in observability.files(cluster).items()}
     own_files.write_all(files)
+    reloader.mark_loaded(folder, wanted, following)
     if cluster.accounting:
         owner = pwd.getpwnam("slurm").pw_uid if host.live else None
         own_files.write_private(folder / "slurmdbd.conf", own_slurm.slurmdbd_conf(cluster, password), owner)

@@ -47,14 +47,15 @@ def local(
     Example: tidegate local --config cluster.yaml --dir /tmp/lab
     """
     (cluster, content), real = options.load_with_content(config), slurm_choice.is_real()
-    shapes, path = options.shapes_of(cluster), Path(config)
+    options.shapes_of(cluster)  # refuses a machine type of unknown size
+    path = Path(config)
     if config.startswith("gs://"):
         folder.mkdir(parents=True, exist_ok=True)
         (path := folder / "downloaded-cluster.yaml").write_bytes(content)
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     from tidegate.cli.stack import Stack
 
-    stack = Stack(path, cluster, shapes, folder, real)
+    stack = Stack(path, cluster, folder, real)
     with trace.open("w") if trace else contextlib.nullcontext() as file:
         if file:
             stack.on_exchange = lambda exchange: print(json.dumps(exchange), file=file, flush=True)

@@ -10,44 +10,41 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
 import functions
-from functions import tpus
 from shared import hostlist, names, nodes
 from shared.config.model import Cluster
-from shared.config.shapes import Shape
 from shared.nodes import Node
 from tidegate.cli import one_machine
-from tidegate.controller import site, slurm_files
+from tidegate.cli.local_slurm import LocalSlurm
+from tidegate.controller import slurm_files
+from tidegate.controller.layout import Layout
 from tidegate.deploy import grants
 from tidegate.local import slurm, web
 from tidegate.local.cloud import Cloud
 from tidegate.local.control import Control
 from tidegate.local.delivery import Delivery
-from tidegate.local.ports import PortRange
 from tidegate.local.processes import Process, StartError
 from tidegate.local.pubsub import post
-from tidegate.local.scenario import Json, Machine
+from tidegate.local.scenario import Json
 from tidegate.local.stand_in import StandIn
 
 TARGETS = {"resume": "resume", "suspend": "suspend", "sync": "sync", "instance-lost": "instance_lost"}
 _SYNC_SECONDS = 2
+_QUICK = ".quick"
 _CLEANUP_SECONDS = 30
 
 
 class Stack:
-    """The functions and the agent follow changes to the config file. Slurm's files are written once."""
+    """The config file is the bucket's object, so a change to it is applied at once."""
 
-    def __init__(
-        self, config: Path, cluster: Cluster, shapes: Mapping[str, Shape], folder: Path, real_slurm: bool
-    ) -> None:
+    def __init__(self, config: Path, cluster: Cluster, folder: Path, real_slurm: bool) -> None:
         self._config = config.resolve()
         self._cluster = cluster
-        self._shapes = shapes
         self.folder = folder.resolve()
         self._real_slurm = real_slurm
         self._exit = contextlib.ExitStack()
@@ -73,8 +70,9 @@ class Stack:
         self.cloud = Cloud()
         self._exit.callback(self.cloud.close)
         self.cloud.rest.on_exchange = self.on_exchange
-        served = one_machine.QuickConfig(self._config) if self._real_slurm else self._config
-        self.cloud.rest.objects[self._cluster.config_url.removeprefix("gs://")] = served
+        objects, name = self.cloud.rest.objects, self._cluster.config_url.removeprefix("gs://")
+        objects[name] = self._config
+        objects[f"{name}{_QUICK}"] = one_machine.QuickConfig(lambda: objects[name].read_bytes())
         self._owners_grants = one_machine.furnish(self.cloud.compute.catalog, self._cluster)
         self._as_controller = self.cloud.entrance(set(grants.of(self._cluster, "ctl")))
         self.env = self.cloud.env | slurm.NO_DNS | {
@@ -124,8 +122,11 @@ class Stack:
             str(listener.fileno()),
             str(source),
         ]
-        entrance = self.cloud.entrance({*grants.of(self._cluster, "fn"), *self._owners_grants})
-        env = {**os.environ, **entrance, **function_env(self._cluster)}
+        cluster, suffix = self._cluster, _QUICK if self._real_slurm else ""
+        config = f"projects/_/buckets/{cluster.bucket}/objects/{names.config_object(cluster.name)}"
+        theirs = ((verb, f"{what}{suffix * (what == config)}") for verb, what in grants.of(cluster, "fn"))
+        env = {**os.environ, **self.cloud.entrance({*theirs, *self._owners_grants}), **function_env(cluster)}
+        env["TIDEGATE_CONFIG"] += suffix
         targets = [*TARGETS.values(), "cleanup"]
         self.functions = Process(
             "functions", self.logs, [*command, *targets], env, pass_fds=[listener.fileno()]
@@ -166,41 +167,20 @@ class Stack:
             stand_in = StandIn(folder, all_names, self._expand, self._fold)
             self._exit.callback(stand_in.close)
             self.env["TIDEGATE_SLURM_BIN"] = str(folder)
-            self._write_slurm_files(cluster, 0, stand_in.wrap)
+            self._write_hooks(stand_in.wrap)
             return
-        ports = PortRange(2 + sum(nodeset.size for nodeset in cluster.nodesets.values()))
-        self._exit.callback(ports.close)
         self.env["TIDEGATE_SLURM_BIN"] = str(
             Path(shutil.which("scontrol", path=slurm.search_path()) or "").parent
         )
-        self._write_slurm_files(
-            one_machine.for_slurm(cluster, ports.first + 2), ports.first, lambda _, script: script
-        )
-        self.slurm = slurm.RealSlurm(
-            Path(self.env["SLURM_CONF"]), self.logs, self.cloud.scenario, self._hosts_of
-        )
-        self._exit.callback(self.slurm.close)
-        self.slurm.start()
+        self._write_hooks(lambda _, script: script)
+        files = LocalSlurm(folder, Layout(config=self._config.read_bytes()), self._exit)
+        self.slurm = files.start(self.logs, self.cloud.scenario, self.state_dir)
 
-    def _write_slurm_files(self, cluster: Cluster, port: int, wrap: Callable[[str, str], str]) -> None:
-        folder = self._slurm_dir
-        files = slurm_files.render(
-            cluster, self._shapes, site.read(slurm.write_site(folder, port)), folder
-        ).files
-        for name in files.keys() & {"cloud.conf", site.SUBMIT_SCRIPT}:
-            (folder / name).write_text(files[name])
-        if gres := files.get("cloud_gres.conf"):
-            (folder / "gres.conf").write_text(gres.replace("/dev/nvidia", f"{folder}/nvidia"))
-            for number in range(16):
-                (folder / f"nvidia{number}").touch()
+    def _write_hooks(self, wrap: Callable[[str, str], str]) -> None:
+        env = self.env | self._as_controller
         for hook, path in self.hooks.items():
             path.write_text(
-                wrap(
-                    hook,
-                    slurm_files.hook_script(
-                        hook, self.state_dir, str(self._config), self.env | self._as_controller
-                    ),
-                )
+                wrap(hook, slurm_files.hook_script(hook, self.state_dir, self._cluster.config_url, env))
             )
             path.chmod(0o755)
 
@@ -211,19 +191,12 @@ class Stack:
         cluster = self._cluster.name
         return nodes.fold(cluster, filter(None, (nodes.parse(cluster, host) for host in hosts)))
 
-    def _hosts_of(self, machine: Machine) -> list[str]:
-        cluster = self._cluster
-        lead = nodes.parse(cluster.name, tpus.node_name(machine.name))
-        if not lead or not cluster.nodeset_of(lead):
-            return []
-        count = len(machine.addresses) if machine.kind == "tpu" else 1
-        return [Node(lead.nodeset, lead.number + offset).name(cluster.name) for offset in range(count)]
-
     def start_agent(self) -> None:
         wake = self.state_dir / "agent.wake"
         wake.unlink(missing_ok=True)
         command = [sys.executable, "-P", "-m", "tidegate", "agent", f"--sync-seconds={_SYNC_SECONDS}"]
-        self.agent = Process("agent", self.logs, command, {**os.environ, **self.env, **self._as_controller})
+        env = {**os.environ, **self.env, **self._as_controller, "TIDEGATE_CONFIG": self._cluster.config_url}
+        self.agent = Process("agent", self.logs, command, env)
         self.agent.await_ready(wake.exists)
 
     def _schedule(self, url: str) -> None:

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from shared.config.parsing import parse
 from shared.names import CLUSTER_LABEL, GENERATION_LABEL
-from tidegate.cli.options import Refusal, shapes_of
+from tidegate.cli.options import Refusal
 from tidegate.cli.stack import Stack
 from tidegate.controller import status
 from tidegate.local.processes import wait_for
@@ -43,7 +43,7 @@ def run(real_slurm: bool) -> None:
         config = Path(folder, "cluster.yaml")
         config.write_bytes(_CONFIG)
         cluster = parse(_CONFIG, "the demo's config")
-        stack = Stack(config, cluster, shapes_of(cluster), Path(folder), real_slurm)
+        stack = Stack(config, cluster, Path(folder), real_slurm)
         tour = _Tour(stack, real_slurm, lambda: status.read(cluster, stack.state_dir, time.time()))
         tour.heading("Starting a simulated Google Cloud, the five functions and the agent, all on loopback")
         with stack:

@@ -1,20 +1,23 @@
 """The agent's three jobs: publishing wants, taking in feedback, and keeping the ledger and Slurm in step."""
 
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from shared import logs
+from shared import hostlist, logs
 from shared.clock import Clock
 from shared.config.model import Cluster
-from shared.messages import BadMessage, Event, EventKind, decode_feedback, encode_event
+from shared.messages import MAX_READY, BadMessage, Event, EventKind, decode_feedback, encode_event
 from shared.nodes import Node
-from tidegate.controller import pulse, reports
+from tidegate.controller import intake, lives, pulse
 from tidegate.controller.entries import Entry
+from tidegate.controller.history import Happening, History
 from tidegate.controller.job_details import JobDetails
 from tidegate.controller.ledger import Ledger
 from tidegate.controller.memory import Memory
 from tidegate.controller.reconciler import Reconciler
 from tidegate.controller.slurm import Run, Slurm
+from tidegate.controller.transition import Transition
 
 _KEPT_FILES = 50
 
@@ -34,18 +37,35 @@ class Agent:
         """Stamps from before `since` may have come from a backup."""
         self.cluster = cluster
         self._state_dir = state_dir
-        self._ledger = Ledger(state_dir)
+        self._history = History(cluster.name, state_dir)
+        self._ready: deque[float] = deque(maxlen=MAX_READY)
+        self.transition = Transition(state_dir)
+        self._ledger = Ledger(state_dir, self._history.add)
         self._memory = Memory(since)
         slurm = Slurm(cluster.name, run)
-        self._reconciler = Reconciler(self._ledger, slurm, clock, self._memory)
+        self._reconciler = Reconciler(
+            self._ledger, slurm, clock, self._memory, self._history, self.transition
+        )
         self._details = JobDetails(slurm)
-        self.pulse = pulse.read(state_dir)
+        self.pulse = pulse.read(state_dir).model_copy(update={"started": clock.now(), "troubles": {}})
         self._publish = publish
         self._clock = clock
         self._published: dict[Node, int] = {}
 
     def reconcile(self, stamped: Callable[[], None] = lambda: None) -> bool:
-        return self._reconciler.reconcile(self.cluster, stamped)
+        try:
+            return self._reconciler.reconcile(self.cluster, stamped)
+        finally:
+            self.pulse.note("read Slurm", self._reconciler.trouble)
+
+    def write_history(self) -> list[Happening]:
+        """Returns what was new. If the disk refuses it, it is lost."""
+        happenings = self._history.take()
+        for each in happenings:
+            if each.kind == "joined" and each.seconds:
+                self._ready.extend([round(each.seconds, 1)] * min(hostlist.count(each.nodes), MAX_READY))
+        self._history.write(happenings, self._clock.now())
+        return happenings
 
     def _publishable(self) -> dict[Node, Entry]:
         with self._ledger.open(self.cluster) as state:
@@ -64,36 +84,47 @@ class Agent:
             if part := {node: entry for node, entry in changed.items() if entry.up == up}:
                 wants = {node: known[node] for node in part}
                 self._send(Event(kind, wants))
-                self._published |= {node: entry.stamp for node, entry in part.items()}
+                stamps = {node: entry.stamp for node, entry in part.items()}
+                self._published |= stamps
+                self._history.add(Happening(kind=f"published {kind}", at=self._clock.now()), stamps)
                 logs.about(self.cluster.name, wants, f"published: {kind}")
 
     def publish_sync(self) -> None:
         entries = self._publishable()
         answered = frozenset(node for node, entry in entries.items() if entry.answered)
-        self._send(Event("sync", self._details.wants(self.cluster, entries), answered))
+        ready = tuple(self._ready.popleft() for _ in range(len(self._ready)))
+        self._send(Event("sync", self._details.wants(self.cluster, entries), answered, ready=ready))
 
     def _send(self, event: Event) -> None:
         self._publish(event.kind, encode_event(self.cluster.name, event))
 
-    def receive(self, data: bytes) -> None:
-        """When this returns, the message may be acknowledged."""
+    def receive(self, data: bytes) -> bool:
+        """When this returns, the message may be acknowledged. Returns whether Slurm may need telling."""
         try:
-            feedback, as_of, notices = decode_feedback(self.cluster.name, data)
+            answer = decode_feedback(self.cluster.name, data)
         except BadMessage as error:
             path = self._keep("rejected", f"{self._clock.now():.6f}", data)
             logs.error("a message was set aside", error=str(error), path=path)
-            return
-        for notice in notices:
+            return False
+        for notice in answer.notices:
             self.pulse.take(notice)
-        for item in feedback:
+            if notice.nodes or notice.removed:
+                self._history.add_notice(notice)
+        for item in answer.feedback:
             if item.kind == "console":
                 name = f"{item.node.name(self.cluster.name)}.{item.stamp}.log"
                 logs.warning(
                     "a machine never joined Slurm", console=self._keep("consoles", name, item.text.encode())
                 )
-        with self._ledger.open(self.cluster) as state:
-            for item in feedback:
-                reports.take(state, self.cluster, item, as_of)
+        if answer.feedback or any(notice.kind == "made" for notice in answer.notices):
+            with self._ledger.open(self.cluster) as state:
+                ended = intake.take(state, self.cluster, answer, self._history, self._clock.now())
+                try:
+                    # Before the ledger forgets them. A crash in between repeats them, which `usage` allows for.
+                    lives.files(self._state_dir).append(ended, self._clock.now())
+                except OSError as error:
+                    logs.warning("the usage of some machines could not be recorded", error=str(error))
+        return bool(answer.feedback)
 
     def _keep(self, folder: str, name: str, content: bytes) -> Path:
         path = self._state_dir / folder / name

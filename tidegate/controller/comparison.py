@@ -20,6 +20,7 @@ class Setting:
     static: bool = False
     exclusive: bool = False
     paused: str = ""  # the reason, if the node should be kept from new jobs
+    leaving: bool = False  # the config has changed under it
     join_within: float = math.inf  # where Slurm's own ResumeTimeout also allows for hours in a queue
     confirmed: bool = False  # this agent made the entry's down stamp, during this spell of POWERING_DOWN
     fresh: bool = False  # its failure was reported after the ledger could last have been restored
@@ -173,7 +174,7 @@ class _Comparison:
             elif state.in_use:
                 self._retire(host, state)
                 self._address(host, state)
-            elif self._slice_is_booting() and self._can_power_up(host):
+            elif self._slice_is_booting() and not self._setting.leaving and self._can_power_up(host):
                 self._order(Step.POWER_UP, host)
 
     def _job_has_gone(self) -> bool:
@@ -230,6 +231,8 @@ class _Comparison:
             self._order(Step.RETIRE, host, f"{OUR_REASON}the node has had two machines")
         elif state.running and any(other.powering_down or other.off for other in self._hosts.values()):
             self._order(Step.RETIRE, host, f"{OUR_REASON}another host of its TPU slice has powered down")
+        elif setting.leaving and (state.has_job or state.running):
+            self._order(Step.RETIRE, host, f"{OUR_REASON}cluster.yaml has changed")
         elif setting.exclusive and not setting.static and (state.has_job or (state.running and entry.jobs)):
             self._order(Step.RETIRE, host, f"{OUR_REASON}one job for each machine")
 

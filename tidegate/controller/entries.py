@@ -9,6 +9,17 @@ from shared.stamps import Want
 
 
 @dataclass(frozen=True)
+class Life:
+    """A machine, for `tidegate usage`."""
+
+    stamp: int
+    began: float
+    joined: float = 0.0
+    machine_type: str = ""
+    provisioning: str = ""
+
+
+@dataclass(frozen=True)
 class Entry:
     """A node's want, and what has come of it. A TPU slice has one entry, under its first host."""
 
@@ -38,6 +49,7 @@ class Entry:
     rest_until: float = 0.0
     setbacks: int = 0  # failed launches in a row
     retry_at: float = 0.0
+    life: Life | None = None
 
     @property
     def up(self) -> bool:
@@ -63,6 +75,7 @@ class Entry:
             rest_until=self.rest_until,
             setbacks=self.setbacks,
             retry_at=self.retry_at,
+            life=self.life,
         )
 
     def stamped_up(self, stamp: int, jobs: tuple[int, ...] = (), from_reading: bool = False) -> "Entry":
@@ -93,3 +106,4 @@ class Health:
     last_failure: str = ""
     cool_until: float = 0.0  # every offer was out
     fits: int = 0  # see Feedback
+    held: str = ""  # who paused it, and why

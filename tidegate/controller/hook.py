@@ -38,7 +38,7 @@ def record(ledger: Journal, hook: str, nodes: str, jobs: list[tuple[int, str]], 
         ledger.append(content, journal.line(stamp, hook=hook, nodes=nodes, jobs=jobs))
 
 
-def _wake_agent(ledger: Journal) -> bool:
+def wake_agent(ledger: Journal) -> bool:
     """A FIFO cannot be opened for writing unless someone is reading it."""
     try:
         fifo = os.open(ledger.wake_path, os.O_WRONLY | os.O_NONBLOCK)
@@ -50,7 +50,7 @@ def _wake_agent(ledger: Journal) -> bool:
     return True
 
 
-def _agent_runs_elsewhere(ledger: Journal) -> bool:
+def agent_runs_elsewhere(ledger: Journal) -> bool:
     """On the other controller of a pair, where no FIFO reaches. It watches the ledger."""
     with contextlib.suppress(FileNotFoundError), ledger.agent_lock_path.open("rb") as lock:
         try:
@@ -95,7 +95,7 @@ def main(hook: str, state: str, config: str, nodes: str | None = None, *_feature
     except (hostlist.HostlistError, OSError) as error:
         _complain(state_dir, f"the {hook} hook did nothing: {error}")
         return 1
-    if _wake_agent(ledger) or _agent_runs_elsewhere(ledger):
+    if wake_agent(ledger) or agent_runs_elsewhere(ledger):
         return 0
 
     signal.alarm(_ALONE_SECONDS)

@@ -1,4 +1,4 @@
-"""What a controller needs besides Slurm's files: the agent's unit, its state folder, and the key's export."""
+"""What a controller needs besides Slurm's files: two units, its state folder, and the key's export."""
 
 import os
 import pwd
@@ -14,10 +14,10 @@ from typing import Any
 from shared import names
 from shared.config import images
 from shared.config.model import Cluster
-from tidegate.controller import own_files, slurm, slurm_files
+from tidegate.controller import loads, own_files, reloader, slurm, slurm_files
 from tidegate.controller.site import MARK, Site, SiteError
 
-_UNIT = "tidegate-agent.service"
+_AGENT, _RELOAD = _UNITS = "tidegate-agent.service", "tidegate-reload.service"
 _TIDEGATE = (sys.executable, "-P", "-m", "tidegate")
 _TIMEOUT = 120
 
@@ -35,9 +35,8 @@ class Host:
     def at(self, path: str | Path) -> Path:
         return self.root / Path(path).relative_to("/")
 
-    @property
-    def unit(self) -> Path:
-        return self.at(f"/etc/systemd/system/{_UNIT}")
+    def unit(self, name: str) -> Path:
+        return self.at(f"/etc/systemd/system/{name}")
 
     @property
     def exports(self) -> Path:
@@ -107,27 +106,36 @@ class Installation:
             )
 
     def files(self) -> dict[Path, str]:
-        files = {self._host.unit: self._unit()}
+        cluster, where = self._cluster, ["--state-dir", self._cluster.controller.state_dir]
+        agent = ["agent", "--config", cluster.config_url, *where]
+        reload = ["controller", "reload", *where, "--slurm-conf", self._env["SLURM_CONF"]]
+        slurm_bin = (
+            {"TIDEGATE_SLURM_BIN": cluster.controller.slurm_bin} if cluster.controller.slurm_bin else {}
+        )
+        files = {
+            self._host.unit(_AGENT): self._unit("agent", self._user.pw_name, agent, self._env),
+            self._host.unit(_RELOAD): self._unit(
+                "writer of Slurm's files", "root", reload, {**self._env, **slurm_bin}
+            ),
+        }
         if not self._cluster.controller.key_mount:
             files[self._host.exports] = exports(self._host, self._cluster)
         return files
 
-    def _unit(self) -> str:
-        cluster = self._cluster
-        command = [*_TIDEGATE, "agent", "--config", cluster.config_url]
-        command += ["--state-dir", cluster.controller.state_dir]
+    def _unit(self, title: str, user: str, words: Sequence[str], env: Mapping[str, str]) -> str:
+        cluster, command = self._cluster, [*_TIDEGATE, *words]
         return "\n".join([
             MARK,
             "[Unit]",
-            f"Description=Tidegate's agent for the cluster {cluster.name}",
+            f"Description=Tidegate's {title} for the cluster {cluster.name}",
             "Wants=network-online.target",
             "After=network-online.target munge.service slurmctld.service",
             f"RequiresMountsFor={cluster.controller.state_dir}",
             "StartLimitIntervalSec=0",
             "",
             "[Service]",
-            f"User={self._user.pw_name}",
-            *(f"Environment={_quoted(f'{key}={value}')}" for key, value in self._env.items()),
+            f"User={user}",
+            *(f"Environment={_quoted(f'{key}={value}')}" for key, value in env.items()),
             "ExecStart=" + " ".join(_quoted(word.replace("$", "$$")) for word in command),
             "Restart=always",
             "RestartSec=2",
@@ -151,8 +159,9 @@ class Installation:
             host.run("systemctl", "enable", "--now", "nfs-server")
             host.run("exportfs", "-ra")
         host.run("systemctl", "daemon-reload")
-        host.run("systemctl", "enable", _UNIT)
-        host.run("systemctl", "restart", _UNIT)
+        for unit in _UNITS:
+            host.run("systemctl", "enable", unit)
+            host.run("systemctl", "restart", unit)
 
 
 def exports(host: Host, cluster: Cluster, folders: Sequence[str] = ()) -> str:
@@ -187,12 +196,16 @@ def _unexport(host: Host) -> None:
         host.run("exportfs", "-ra")
 
 
-def remove(host: Host, slurm_dir: Path) -> None:
+def remove(host: Host, slurm_dir: Path, state_dir: str) -> None:
     """The state folder stays: it is the record of which machines are still up."""
-    if host.unit.exists() and own_files.is_ours(host.unit):
-        host.run("systemctl", "disable", "--now", _UNIT)
-        host.unit.unlink()
-        host.run("systemctl", "daemon-reload")
+    for unit in _UNITS:
+        if host.unit(unit).exists() and own_files.is_ours(host.unit(unit)):
+            host.run("systemctl", "disable", "--now", unit)
+            host.unit(unit).unlink()
+            host.run("systemctl", "daemon-reload")
+    (slurm_dir / reloader.MARKER).unlink(missing_ok=True)
+    # With no report left, the agent no longer waits for anyone to load a change.
+    loads.report(host.at(state_dir)).unlink(missing_ok=True)
     _unexport(host)
     hooks = [slurm_files.hook_path(slurm_dir, hook) for hook in slurm_files.HOOKS]
     for path in (*hooks, *(slurm_dir / name for name in slurm_files.FILES)):

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from shared.nodes import Node
 from shared.stamps import next_stamp
 from tidegate.controller import journal
 from tidegate.controller.entries import Entry, Health
+from tidegate.controller.history import Happening
 from tidegate.controller.journal import Journal
 
 _SLACK = 256 * 1024  # bytes of lines to let pile up before the file is rewritten
@@ -62,8 +63,9 @@ class State:
 
 
 class Ledger:
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, on_hook: Callable[[Happening], None] = lambda _: None) -> None:
         self.journal = Journal(state_dir)
+        self._on_hook = on_hook
         self._forget()
 
     def _forget(self) -> None:
@@ -116,6 +118,13 @@ class Ledger:
                     state.entries[node] = entry
                 else:
                     state.entries.pop(node, None)
+        if line.hook:
+            at, stamp = line.counter / 1e6, line.counter
+            self._on_hook(
+                Happening.model_construct(
+                    kind=line.hook, at=at, nodes=line.nodes, stamp=stamp, jobs=line.jobs
+                )
+            )
         jobs = defaultdict(list)
         for job, leads in sorted(
             ((j, _leads(cluster, n)) for j, n in line.jobs), key=lambda pair: -len(pair[1])

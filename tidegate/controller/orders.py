@@ -10,6 +10,7 @@ from shared.config.model import Cluster
 from shared.nodes import Node
 from tidegate.controller.comparison import Order
 from tidegate.controller.entries import Entry
+from tidegate.controller.history import Happening, History
 from tidegate.controller.ledger import Ledger
 from tidegate.controller.slurm import Slurm, SlurmError, Step
 from tidegate.controller.states import NodeState
@@ -18,10 +19,11 @@ _REPEAT_AFTER = 30.0  # an order that Slurm took, but that changed nothing
 
 
 class Orders:
-    def __init__(self, ledger: Ledger, slurm: Slurm, clock: Clock) -> None:
+    def __init__(self, ledger: Ledger, slurm: Slurm, clock: Clock, history: History) -> None:
         self._ledger = ledger
         self._slurm = slurm
         self._clock = clock
+        self._history = history
         self._taken: dict[Order, tuple[int, NodeState, float]] = {}
 
     def give(
@@ -50,6 +52,9 @@ class Orders:
             }
             wants = {order.host: entries[orders[order]].want for order in group}
             logs.about(cluster.name, wants, f"told Slurm: {step.name.lower()}", text=text)
+            if step is not Step.PARK:
+                told = Happening(kind=f"told {step.name.lower()}", at=self._clock.now(), text=text)
+                self._history.add(told, {orders[order]: entries[orders[order]].stamp for order in group})
             if step in (Step.PARK, Step.ADDRESS):
                 self._note_addresses(cluster, {order: orders[order] for order in group}, entries)
         return bool(groups)

@@ -15,11 +15,17 @@ class Pulse(BaseModel):
     """Unix seconds, or None for never."""
 
     version: int = 1
+    started: float | None = None
     agent: float | None = None  # it was running
     synced: float | None = None  # the functions had dealt with a sync
     cleaned: float | None = None
     probe: str = ""
     troubles: dict[str, str] = {}  # by the agent's job: why it last failed, if it has not worked since
+
+    def note(self, job: str, trouble: str) -> None:
+        """The dict is replaced, since another thread may be writing it out."""
+        if one_line(trouble) != self.troubles.get(job, ""):
+            self.troubles = {k: v for k, v in (self.troubles | {job: one_line(trouble)}).items() if v}
 
     def take(self, notice: Notice) -> None:
         if notice.kind == "synced":

@@ -2,50 +2,82 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from shared import logs, nodes
 from shared.clock import Clock
+from shared.config.faults import ConfigError
 from shared.config.model import Cluster
 from shared.nodes import Node
+from tidegate.controller import lives, pauses
 from tidegate.controller.comparison import Setting, Verdict, compare
 from tidegate.controller.entries import Entry, Health
+from tidegate.controller.history import Happening, History
 from tidegate.controller.ledger import Ledger, State
 from tidegate.controller.memory import Memory
 from tidegate.controller.orders import Orders
 from tidegate.controller.requeues import Requeues
-from tidegate.controller.slurm import Slurm, SlurmError, Step
+from tidegate.controller.site import SiteError
+from tidegate.controller.slurm import NoNodes, Slurm, SlurmError, Step
 from tidegate.controller.states import PAUSE_REASON, NodeState
+from tidegate.controller.transition import Transition
 
+T = TypeVar("T")
 _HOOK_GRACE = 3.0  # between the two readings that stand in for a resume hook
 _LOOKUPS_PER_PASS = 200
+_CHANGING = f"{PAUSE_REASON} until Slurm has loaded the changed cluster.yaml"
 _PLAIN_OFF = frozenset(["idle", "cloud", "powered_down"])
 
 
 class Reconciler:
-    def __init__(self, ledger: Ledger, slurm: Slurm, clock: Clock, memory: Memory) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        slurm: Slurm,
+        clock: Clock,
+        memory: Memory,
+        history: History,
+        transition: Transition,
+    ) -> None:
         self._ledger = ledger
         self._slurm = slurm
         self._clock = clock
         self._memory = memory
-        self._orders = Orders(ledger, slurm, clock)
+        self._orders = Orders(ledger, slurm, clock, history)
+        self._history = history
+        self._transition = transition
+        self._leaving: Mapping[Node, Node] = {}
         self._requeues = Requeues(slurm)
         # In memory on purpose: a restored ledger must not be able to vouch for its own down stamps.
         self._confirmed: dict[Node, int] = {}
         self._in_use_since: dict[Node, float] = {}
+        self.trouble = ""  # of the last pass
 
     def reconcile(self, cluster: Cluster, stamped: Callable[[], None]) -> bool:
         """Returns whether to look again soon. `stamped` is called once new stamps are durable."""
+        self.trouble = ""
         with self._ledger.open(cluster) as state:
             before = dict(state.entries)
             state.known_since = state.known_since or self._clock.now()
-        if not before and not any(nodeset.size for nodeset in cluster.nodesets.values()):
+        self._leaving = self._while_safe(self._transition.leaving) or {}
+        if (
+            not before
+            and not self._leaving
+            and not any(nodeset.size for nodeset in cluster.nodesets.values())
+        ):
+            self._while_safe(partial(self._transition.advance, {}))
             return False
         try:
             reading = self._slurm.read()
         except SlurmError as error:
             logs.warning("Slurm could not be read, so nothing is concluded", error=str(error))
+            self.trouble = f"Slurm cannot be read: {error}"
+            if isinstance(error, NoNodes):  # the files may have to gain the cluster's first
+                self._while_safe(partial(self._transition.advance, {}))
             return False
         lacked = self._look_up_the_rest(cluster, before, reading)
         with self._ledger.open(cluster) as state:
@@ -53,6 +85,9 @@ class Reconciler:
             leads = {
                 cluster.lead(n) for n, seen in reading.items() if _is_notable(cluster, state, n, seen, now)
             }
+            for host in self._leaving.keys() & reading.keys():
+                lead = cluster.lead(host) if cluster.nodeset_of(host) else self._leaving[host]
+                leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
             verdicts = {}
             for lead in sorted(leads | state.entries.keys()):
                 entry = state.entry(cluster, lead)
@@ -65,7 +100,7 @@ class Reconciler:
             cooling = [
                 name
                 for name, each in state.health.items()
-                if now < each.cool_until and not _is_alone(cluster, name)
+                if now < each.cool_until and not pauses.is_alone(cluster, name)
             ]
         if any(verdict.stamp for verdict in verdicts.values()):
             stamped()
@@ -75,7 +110,17 @@ class Reconciler:
         for order, lead in orders.items():
             if order.step is Step.FAIL_BOOTING and verdicts[lead].entry.report == "failed":
                 self._requeues.note(lead.nodeset, verdicts[lead].entry.jobs)
+        self._while_safe(partial(self._transition.advance, reading))
         return self._requeues.hurry(cooling) or told
+
+    def _while_safe(self, step: Callable[[float], T]) -> T | None:
+        """A change of config that cannot go on must not stop the running cluster."""
+        try:
+            return step(self._clock.now())
+        except (ConfigError, OSError, SiteError) as error:
+            logs.error("the changed config cannot be brought to Slurm", error=str(error))
+            self.trouble = f"the changed config cannot be brought to Slurm: {error}"
+            return None
 
     def _look_up_the_rest(
         self, cluster: Cluster, entries: Mapping[Node, Entry], reading: dict[Node, NodeState]
@@ -116,12 +161,14 @@ class Reconciler:
         now, nodeset = self._clock.now(), cluster.nodeset_of(lead)
         partitions = cluster.partitions_of(lead.nodeset)
         queues = any(map(cluster.queue_seconds, partitions))
+        leaving = lead in self._leaving
         setting = Setting(
             now,
             static=bool(nodeset and lead.number < nodeset.static_nodes),
             # A flex-start machine ends with its first job's time limit.
             exclusive=any(each.exclusive for each in partitions) or bool(nodeset and nodeset.has_flex_start),
-            paused=_pause_reason(cluster, state, lead, now),
+            paused=_CHANGING if leaving else pauses.reason(cluster, state, lead, now),
+            leaving=leaving,
             join_within=cluster.resume_timeout(lead.nodeset) if queues else math.inf,
             confirmed=self._confirmed.get(lead) == entry.stamp,
             fresh=entry.as_of >= (state.known_since or math.inf),
@@ -140,9 +187,19 @@ class Reconciler:
             if v.unwanted_use and not v.stamp
         }
         stamp = state.new_stamp(now) if any(verdict.stamp for verdict in verdicts.values()) else 0
+        news: dict[tuple[str, float], dict[Node, int]] = defaultdict(dict)
         for lead, verdict in verdicts.items():
             old, entry = state.entry(cluster, lead), verdict.entry
             _track_health(cluster, state, lead, old, entry, now)
+            if entry.joined and not old.joined:
+                took = 0.0 if entry.from_reading or not entry.given else max(now - entry.stamp / 1e6, 0.001)
+                news["joined", took][lead] = entry.stamp
+            elif entry.unjoined and not old.unjoined:
+                news["unjoined", 0.0][lead] = entry.stamp
+            if (life := lives.after_reading(entry, now)) is not entry.life:
+                entry = replace(entry, life=life)
+            if verdict.stamp:
+                news[f"stamped {verdict.stamp}", 0.0][lead] = stamp
             if verdict.stamp == "up":
                 entry = entry.stamped_up(stamp, from_reading=True)
             elif verdict.stamp == "down":
@@ -154,6 +211,8 @@ class Reconciler:
                 self._memory.trust(lead, entry)
             if entry != old:
                 state.entries[lead] = entry
+        for (kind, seconds), stamps in news.items():
+            self._history.add(Happening(kind=kind, at=now, seconds=seconds), stamps)
 
 
 def _is_notable(cluster: Cluster, state: State, node: Node, seen: NodeState, now: float) -> bool:
@@ -164,24 +223,8 @@ def _is_notable(cluster: Cluster, state: State, node: Node, seen: NodeState, now
     return (
         seen.flags != _PLAIN_OFF
         or node.number < nodeset.static_nodes
-        or bool(_pause_reason(cluster, state, node, now))
+        or bool(pauses.reason(cluster, state, node, now))
     )
-
-
-def _is_alone(cluster: Cluster, nodeset: str) -> bool:
-    return all(set(each.nodesets) == {nodeset} for each in cluster.partitions_of(nodeset))
-
-
-def _pause_reason(cluster: Cluster, state: State, node: Node, now: float) -> str:
-    health, nodeset = state.health.get(node.nodeset), cluster.nodeset_of(node)
-    if health and now < health.paused_until:
-        return f"{PAUSE_REASON} because its machines do not join Slurm; see `tidegate status`"
-    if not health or not nodeset or now >= health.cool_until:
-        return ""
-    # With no other nodeset to move to, jobs narrower than the one that failed keep their chance.
-    if health.fits and node.number < nodeset.static_nodes + health.fits and _is_alone(cluster, node.nodeset):
-        return ""
-    return f"{PAUSE_REASON} because no machine could be had: {health.last_failure[:300]}"
 
 
 def _forget_departed(cluster: Cluster, state: State, reading: Mapping[Node, NodeState]) -> None:

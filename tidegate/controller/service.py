@@ -17,11 +17,13 @@ from shared.clock import Clock, backoff
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
 from shared.config.source import ConfigSource
-from tidegate.controller import google, job_export, observability, pulse, signals, slurm
+from tidegate.controller import google, job_export, signals, slurm
 from tidegate.controller.agent import Agent
 from tidegate.controller.journal import Journal
 from tidegate.controller.last_config import LastConfig
 from tidegate.controller.ledger import Ledger, LedgerError
+from tidegate.controller.pulse import Pulse
+from tidegate.controller.recorder import Recorder
 
 _READ_SLURM_EVERY = 5.0
 _EXPECTED = (google.Unreachable, ConfigError, LedgerError, slurm.SlurmError, OSError)
@@ -31,13 +33,9 @@ class AlreadyRunning(Exception):
     pass
 
 
-def _runner(cluster: Cluster) -> slurm.Run:
-    return slurm.runner(os.environ.get("TIDEGATE_SLURM_BIN") or cluster.controller.slurm_bin)
-
-
 def _connect(cluster: Cluster, state_dir: Path, since: float) -> tuple[Agent, google.PubSub]:
     pubsub = google.PubSub(cluster.project, cluster.name)
-    return Agent(cluster, state_dir, _runner(cluster), pubsub.publish, Clock(), since), pubsub
+    return Agent(cluster, state_dir, slurm.runner_for(cluster), pubsub.publish, Clock(), since), pubsub
 
 
 def one_pass(config: str, state_dir: Path, log: TextIO, since: float) -> int:
@@ -49,6 +47,7 @@ def one_pass(config: str, state_dir: Path, log: TextIO, since: float) -> int:
         agent.publish_changes()
         agent.reconcile()
         agent.publish_changes()
+        agent.write_history()
     except _EXPECTED as error:
         logs.error("the want is in the ledger, but was not published", error=str(error))
         return 1
@@ -87,25 +86,21 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     Ledger(state_dir).peek(source.current())
     lock = _take_over(ledger.agent_lock_path, standby)
     agent, pubsub = _connect(source.current(), state_dir, time.time())
+    agent.transition.config = source.content
+    recorder = Recorder(agent, state_dir, slurm.runner_for(agent.cluster))
     to_publish, to_compare = threading.Event(), threading.Event()
     listener = _Listener(ledger.wake_path, ledger.path if standby else None)
 
     def keep_lock() -> float:
         return _keep(lock)
 
-    def show_life() -> float:
-        agent.pulse.agent = time.time()
-        pulse.write(state_dir, agent.pulse)
-        return 2.0
-
-    def list_targets() -> float:
-        if agent.cluster.observability:
-            observability.write_targets(agent.cluster, state_dir, time.time())
-        return _READ_SLURM_EVERY
+    def log_jobs() -> float:
+        recorder.log_jobs()
+        return min(sync_seconds, 60.0)
 
     def export_jobs() -> float:
         if agent.cluster.exports_jobs:
-            job_export.export(_runner(agent.cluster), pubsub.publish_all, state_dir, time.time())
+            job_export.export(slurm.runner_for(agent.cluster), pubsub.publish_all, state_dir, time.time())
         return sync_seconds
 
     def listen() -> float:
@@ -120,12 +115,16 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
 
     def sync() -> float:
         agent.cluster = source.current()
+        agent.transition.config = source.content
+        agent.pulse.note(
+            "read its config", source.refusal and f"the last working config is in use: {source.refusal}"
+        )
         agent.publish_sync()
         return sync_seconds
 
     def receive(data: bytes) -> None:
-        agent.receive(data)
-        to_compare.set()
+        if agent.receive(data):
+            to_compare.set()
 
     def pull() -> float:
         pubsub.pull(receive)
@@ -140,8 +139,10 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
         *([(keep_lock, None)] if standby else []),
-        (show_life, None),
-        (list_targets, None),
+        (recorder.record, None),
+        (recorder.serve_metrics, None),
+        (log_jobs, None),
+        (recorder.list_targets, None),
         (export_jobs, None),
         (listen, None),
         (publish, to_publish),
@@ -149,21 +150,25 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         (pull, None),
         (compare, to_compare),
     ):
-        threading.Thread(target=_repeat, args=(job, wake or threading.Event()), daemon=True).start()
+        threading.Thread(
+            target=_repeat, args=(job, wake or threading.Event(), agent.pulse), daemon=True
+        ).start()
     logs.info("the agent has started", cluster=agent.cluster.name)
     wait_for_signal()
 
 
-def _repeat(job: Callable[[], float], wake: threading.Event) -> None:
+def _repeat(job: Callable[[], float], wake: threading.Event, beat: Pulse) -> None:
     """The job returns how long to wait for a wake-up before it runs again."""
-    failures = 0
+    failures, name = 0, job.__name__.replace("_", " ")
     while True:
         wake.clear()
         try:
             pause, failures = job(), 0
+            beat.note(name, "")
         except Exception as error:
             report = logs.warning if isinstance(error, _EXPECTED) else logs.exception
-            report(f"the agent could not {job.__name__}, and will try again", error=str(error))
+            report(f"the agent could not {name}, and will try again", error=str(error))
+            beat.note(name, f"the agent could not {name}: {error}")
             failures += 1
             pause = backoff(failures, Clock().chance.random(), longest=5.0)
         wake.wait(pause)

@@ -6,8 +6,10 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from shared import logs, nodes
+from shared.config.model import Cluster
 from shared.hostlist import HostlistError
 from shared.nodes import Node
 from tidegate.controller.states import NodeState
@@ -24,6 +26,10 @@ Run = Callable[[Sequence[str]], str]
 
 
 class SlurmError(Exception):
+    pass
+
+
+class NoNodes(SlurmError):
     pass
 
 
@@ -62,11 +68,22 @@ _SEQUENCES = {
 }
 
 
-def runner(bin_dir: str | None) -> Run:
+class Job(NamedTuple):
+    id: int
+    state: str
+    reason: str
+    partitions: list[str]
+    start: int | None
+    nodes: list[Node]
+
+
+def runner_for(cluster: Cluster) -> Run:
+    return runner(os.environ.get("TIDEGATE_SLURM_BIN") or cluster.controller.slurm_bin)
+
+
+def runner(bin_dir: str | None, given: Mapping[str, str] = os.environ) -> Run:
     # A user's defaults, such as SINFO_PARTITION, would hide nodes.
-    env = {
-        k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_", "SCONTROL_", "SACCT_"))
-    }
+    env = {k: v for k, v in given.items() if not k.startswith(("SINFO_", "SQUEUE_", "SCONTROL_", "SACCT_"))}
 
     def run(command: Sequence[str]) -> str:
         try:
@@ -115,7 +132,7 @@ class Slurm:
                 raise SlurmError(f"sinfo's answer is garbled: {error}") from None
             reading |= dict.fromkeys(ours, state)
         if not reading:
-            raise SlurmError("sinfo shows none of the cluster's nodes; does slurm.conf include cloud.conf?")
+            raise NoNodes("sinfo shows none of the cluster's nodes; does slurm.conf include cloud.conf?")
         return reading
 
     def read_one(self, node: Node) -> NodeState | None:
@@ -153,6 +170,28 @@ class Slurm:
         output = self._run(["squeue", "--all", "--noheader", listed, "--format=%A %i %T %r"])
         rows = re.findall(r"^(\d+) (\S+) (\S+) (.*)$", output, re.MULTILINE)
         return {int(number): (name, state, reason) for number, name, state, reason in rows}
+
+    def job(self, name: str) -> Job | None:
+        """For an array's id, it is the task that has that id itself."""
+        command = [
+            "squeue",
+            "--all",
+            "--noheader",
+            "--states=all",
+            f"--jobs={name}",
+            "--format=%A|%T|%P|%S|%N|%r",
+        ]
+        try:
+            rows = re.findall(r"^(\d+)\|(\w+)\|(.*?)\|(.*?)\|(.*?)\|(.*)$", self._run(command), re.MULTILINE)
+        except SlurmError as error:
+            if "Invalid job id" in str(error):
+                return None
+            raise
+        if not rows:
+            return None
+        id_, state, partitions, start, hosts, reason = next((row for row in rows if row[0] == name), rows[0])
+        expected, ours = int(start) if start.isdecimal() else None, nodes.expand(self._cluster, hosts)
+        return Job(int(id_), state, "" if reason == "None" else reason, partitions.split(","), expected, ours)
 
     def start_now(self, job: str) -> None:
         self._run(["scontrol", "update", f"jobid={job}", "starttime=now"])

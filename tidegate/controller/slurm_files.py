@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,8 @@ from shared import nodes
 from shared.config.model import Cluster
 from shared.config.shapes import Shape
 from shared.hostlist import count as count_hosts
-from tidegate.controller import own_files, slices, slurm_lines
+from tidegate.controller import definitions, own_files, slices, slurm_lines
+from tidegate.controller.definitions import Earlier, Part
 from tidegate.controller.site import MARK, SUBMIT_SCRIPT, Site, SiteError
 from tidegate.controller.slurm_lines import hostlist, pairs
 
@@ -31,17 +32,18 @@ class Rendered:
     files: dict[str, str]
     notes: list[str]
 
-    def with_hooks(
-        self, folder: Path, state_dir: Path, config: str, env: Mapping[str, str]
-    ) -> dict[Path, str]:
-        """All that belongs in the folder. A file that is no longer needed is emptied: the site may include it."""
-        hooks = {hook_path(folder, hook): hook_script(hook, state_dir, config, env) for hook in HOOKS}
+    def in_folder(self, folder: Path) -> dict[Path, str]:
+        """A file that is no longer needed is emptied: the site may include it."""
         emptied = {
             folder / name: f"{MARK}\n"
             for name in FILES
             if (folder / name).exists() and own_files.is_ours(folder / name)
         }
-        return hooks | emptied | {folder / name: text for name, text in self.files.items()}
+        return emptied | {folder / name: text for name, text in self.files.items()}
+
+
+def hooks(folder: Path, state_dir: Path, config: str, env: Mapping[str, str]) -> dict[Path, str]:
+    return {hook_path(folder, hook): hook_script(hook, state_dir, config, env) for hook in HOOKS}
 
 
 def hook_path(folder: Path, hook: str) -> Path:
@@ -64,26 +66,31 @@ def render(
     hook_dir: Path,
     replace_hooks: bool = False,
     beside_slurm_conf: bool = True,
+    kept: Sequence[Earlier] = (),
 ) -> Rendered:
     """`shape_of` has each nodeset's shape. Raises SiteError if the site's config cannot be joined as it is."""
-    nodesets = {name: nodeset for name, nodeset in cluster.nodesets.items() if nodeset.size}
-    gpus = {name: count for name, each in nodesets.items() if (count := each.gpus(shape_of[name]))}
+    parts = list(definitions.parts(cluster, shape_of, kept))
+    gpus = [part for part in parts if part.gpus]
     # slurmctld does not start without its script, or without the plugin.
     script = slices.script(cluster, shape_of)
     own_script = bool(script) and beside_slurm_conf and site.has_lua and not site.has_submit_script
-    settings = _settings(cluster, site, hook_dir, bool(gpus), own_script)
+    settings = _settings(cluster, site, hook_dir, parts, own_script)
     _check_site(cluster, site, settings, replace_hooks)
     files = {
         "cloud.conf": [
             *(pairs({key: value}) for key, value in settings.items()),
             "",
-            *(line for name in nodesets for line in slurm_lines.node_lines(cluster, name, shape_of[name])),
+            *(
+                line
+                for each in parts
+                for line in slurm_lines.node_lines(each.cluster, each.shape, each.nodes)
+            ),
             *slurm_lines.external_lines(cluster),
             "",
-            *(slurm_lines.partition_line(cluster, name, each) for name, each in cluster.partitions.items()),
+            *definitions.partition_lines(cluster, parts),
         ],
-        "cloud_gres.conf": [slurm_lines.gres_line(cluster, name, count) for name, count in gpus.items()],
-        "cloud_topology.conf": list(_topology(cluster, site)),
+        "cloud_gres.conf": [slurm_lines.gres_line(part.cluster, part.nodes, part.gpus) for part in gpus],
+        "cloud_topology.conf": list(_topology(cluster, site, parts)),
     }
     texts = {name: "\n".join([MARK, *lines, ""]) for name, lines in files.items() if lines}
     notes = list(_notes(cluster, site))
@@ -98,7 +105,7 @@ def render(
 
 
 def _settings(
-    cluster: Cluster, site: Site, hook_dir: Path, has_gpus: bool, own_script: bool
+    cluster: Cluster, site: Site, hook_dir: Path, parts: Sequence[Part], own_script: bool
 ) -> dict[str, str]:
     settings = {key: str(hook_path(hook_dir, hook)) for hook, key in HOOKS.items()}
     # By default Slurm resumes only 300 nodes a minute, and suspends 60.
@@ -113,13 +120,13 @@ def _settings(
         n.dynamic_nodes or _EXTERNAL_NODES for n in cluster.nodesets.values() if n.kind == "external"
     )
     if external:
-        defined = sum(map(count_hosts, site.hostlists)) + sum(each.size for each in cluster.nodesets.values())
+        defined = sum(map(count_hosts, site.hostlists)) + sum(len(part.nodes) for part in parts)
         most = site.settings.get("maxnodecount", "")
         settings["MaxNodeCount"] = str(max(int(most) if most.isdecimal() else 0, defined) + external)
     additions = {
         "SlurmctldParameters": "enable_configless",
         "PrivateData": "cloud",  # without it, 22.05 hides powered-down nodes; later versions ignore it
-        "GresTypes": "gpu" if has_gpus else "",
+        "GresTypes": "gpu" if any(part.gpus for part in parts) else "",
         "JobSubmitPlugins": "lua" if own_script else "",
         "SuspendExcParts": slurm_lines.external_partition(cluster) if external else "",
         # Last, since a site's `nodes:count` covers all that comes before it.
@@ -186,11 +193,13 @@ def _notes(cluster: Cluster, site: Site) -> Iterator[str]:
             yield f"the partition {partition['partitionname']} has Nodes=ALL, so its jobs can start cloud nodes"
 
 
-def _topology(cluster: Cluster, site: Site) -> Iterator[str]:
+def _topology(cluster: Cluster, site: Site, parts: Sequence[Part]) -> Iterator[str]:
     """Where a site uses a topology, Slurm puts no job across nodes that are not in it."""
     plugin = site.settings.get("topologyplugin", "").lower().removeprefix("topology/")
-    groups = {f"tidegate-{cluster.name}-{name}": hostlist(cluster, name) for name in cluster.nodesets}
-    groups = {group: hosts for group, hosts in groups.items() if hosts}
+    groups = {
+        f"tidegate-{cluster.name}-{n}": hosts
+        for n, hosts in definitions.hostlists(cluster.name, parts).items()
+    }
     if plugin in ("tree", "block"):
         key = "SwitchName" if plugin == "tree" else "BlockName"
         yield from (pairs({key: group, "Nodes": hosts}) for group, hosts in groups.items())

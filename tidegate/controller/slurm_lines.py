@@ -1,7 +1,6 @@
 """The lines that define a cluster's nodes and partitions in Slurm's files."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from shared import nodes
 from shared.config.model import Cluster, Partition
@@ -30,34 +29,26 @@ def _with_options(ours: Mapping[str, object], options: Mapping[str, str]) -> str
     return pairs({key: value for key, value in ours.items() if key.lower() not in given} | dict(options))
 
 
-def node_lines(cluster: Cluster, name: str, shape: Shape) -> Iterator[str]:
-    """One for the nodeset, or one for each of its slices."""
-    nodeset = cluster.nodesets[name]
-    ours, options = _resources(nodeset, shape)
+def node_lines(cluster: Cluster, shape: Shape, some: Collection[Node]) -> Iterator[str]:
+    """For nodes of one nodeset: one line, or one for each slice."""
+    nodeset = cluster.nodesets[next(iter(some)).nodeset]
+    ours, options = resources(nodeset, shape)
     if nodeset.hosts == 1:
-        yield _with_options({"NodeName": hostlist(cluster, name)} | ours, options)
+        yield _with_options({"NodeName": nodes.fold(cluster.name, some)} | ours, options)
         return
-    for (owner, first), feature in slices.features(cluster).items():
-        if owner == name:
-            names = hostlist(cluster, name, nodeset.hosts, first)
-            yield _with_options(
-                {"NodeName": names} | ours, _for_slice(options, feature, first, nodeset.hosts)
-            )
+    for lead, feature in slices.features(cluster).items():
+        if lead in some:
+            names = hostlist(cluster, lead.nodeset, nodeset.hosts, lead.number)
+            yield _with_options({"NodeName": names} | ours, _with_feature(options, feature))
 
 
-def _for_slice(options: Mapping[str, str], feature: str, first: int, hosts: int) -> dict[str, str]:
-    result, features = {}, [feature]
-    for key, value in options.items():
-        if key.lower() in ("feature", "features"):
-            features.append(value)
-        elif key.lower() == "port" and (ports := re.fullmatch(r"\[(\d+)-\d+\]", value)):  # one for each node
-            result[key] = f"[{int(ports[1]) + first}-{int(ports[1]) + first + hosts - 1}]"
-        else:
-            result[key] = value
-    return result | {"Features": ",".join(features)}
+def _with_feature(options: Mapping[str, str], feature: str) -> dict[str, str]:
+    theirs = {key: value for key, value in options.items() if key.lower() in ("feature", "features")}
+    rest = {key: value for key, value in options.items() if key not in theirs}
+    return rest | {"Features": ",".join([feature, *theirs.values()])}
 
 
-def _resources(nodeset: Nodeset, shape: Shape) -> tuple[dict[str, object], dict[str, str]]:
+def resources(nodeset: Nodeset, shape: Shape) -> tuple[dict[str, object], dict[str, str]]:
     (cores, threads), gpus = nodeset.cores_and_threads(shape), nodeset.gpus(shape)
     ours: dict[str, object] = {"State": "CLOUD"}
     layout = {"cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
@@ -100,8 +91,12 @@ def external_lines(cluster: Cluster) -> Iterator[str]:
         yield pairs({"PartitionName": external_partition(cluster), "Nodes": members} | closed)
 
 
-def partition_line(cluster: Cluster, name: str, partition: Partition) -> str:
-    members = [_members(cluster, nodeset) for nodeset in dict.fromkeys(partition.nodesets)]
+def partition_line(
+    cluster: Cluster, name: str, partition: Partition, instead: Mapping[str, str] | None = None
+) -> str:
+    """`instead` has the hostlist of each nodeset whose members are not those of the config."""
+    usual = {nodeset: _members(cluster, nodeset) for nodeset in partition.nodesets}
+    members = (usual | dict(instead or {})).values()
     ours: dict[str, object] = {
         "PartitionName": name,
         "Nodes": ",".join(filter(None, members)),
@@ -118,11 +113,11 @@ def partition_line(cluster: Cluster, name: str, partition: Partition) -> str:
     return _with_options(ours, partition.slurm_options)
 
 
-def gres_line(cluster: Cluster, name: str, count: int) -> str:
-    gpu = cluster.nodesets[name].gpu
+def gres_line(cluster: Cluster, some: Collection[Node], count: int) -> str:
+    gpu = cluster.nodesets[next(iter(some)).nodeset].gpu
     files = "/dev/nvidia0" if count == 1 else f"/dev/nvidia[0-{count - 1}]"
     return pairs(
-        {"NodeName": hostlist(cluster, name), "Name": "gpu"}
+        {"NodeName": nodes.fold(cluster.name, some), "Name": "gpu"}
         | ({"Type": gpu.type} if gpu else {})
         | {"File": files}
     )

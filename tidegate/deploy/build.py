@@ -42,8 +42,9 @@ ROLES = {
     "roles/file.editor": ["google_filestore_instance"],
     "roles/iam.roleAdmin": ["google_project_iam_custom_role"],
     "roles/iam.serviceAccountAdmin": ["google_service_account", "google_service_account_iam_member"],
-    "roles/logging.configWriter": ["google_logging_project_sink"],
+    "roles/logging.configWriter": ["google_logging_metric", "google_logging_project_sink"],
     "roles/monitoring.alertPolicyEditor": ["google_monitoring_alert_policy"],
+    "roles/monitoring.dashboardEditor": ["google_monitoring_dashboard"],
     "roles/monitoring.notificationChannelEditor": ["google_monitoring_notification_channel"],
     "roles/pubsub.admin": [
         "google_pubsub_subscription",

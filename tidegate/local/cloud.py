@@ -13,6 +13,7 @@ from tidegate.local.pubsub import PubSub
 from tidegate.local.rest import Rest
 from tidegate.local.scenario import Scenario
 from tidegate.local.tpu import Tpu
+from tidegate.local.uploads import Uploads
 
 
 class Cloud:
@@ -23,6 +24,7 @@ class Cloud:
         self.firestore = Firestore()
         self.pubsub = PubSub()
         self.rest = Rest(self.scenario, self.compute, self.tpu)
+        self._uploads = Uploads(self.scenario, self.rest.objects)
         self._servers: list[tuple[web.Server, grpc.Server]] = []
         self._closed = threading.Event()
         threading.Thread(target=self._keep_time, daemon=True).start()
@@ -30,7 +32,7 @@ class Cloud:
 
     def entrance(self, grants: iam.Grants) -> dict[str, str]:
         """The environment for one caller. There are no credentials here, so each is known by the ports it uses."""
-        http = web.Server(partial(self.rest.serve, grants))
+        http = web.Server(partial(self._uploads.serve, grants, partial(self.rest.serve, grants)))
         handlers = [
             rpc.service(
                 "google.firestore.v1.Firestore", "firestore", self.scenario, self.firestore.methods, grants

@@ -1,14 +1,16 @@
 """A private, real Slurm: munged, slurmctld, and a slurmd for each host of each running machine."""
 
+import contextlib
 import getpass
 import os
 import shutil
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tidegate.local.processes import Process
+from tidegate.local.processes import Process, wait_for
 from tidegate.local.scenario import Machine, Scenario
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "scontrol", "sinfo", "squeue", "srun")
@@ -82,7 +84,7 @@ class RealSlurm:
         self._logs = logs
         self._scenario = scenario
         self._hosts_of = hosts_of
-        self._env = {"PATH": search_path(), "SLURM_CONF": str(conf), **NO_DNS}
+        self.env = {"PATH": search_path(), "SLURM_CONF": str(conf), **NO_DNS}
         self._daemons: list[Process] = []
         self._slurmds: dict[tuple[str, str], Process] = {}  # by machine id and node name
         self._changed = threading.Event()
@@ -91,7 +93,7 @@ class RealSlurm:
 
     def _ask(self, *command: str) -> str:
         try:
-            return subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=10).stdout
+            return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=10).stdout
         except subprocess.TimeoutExpired:
             return ""
 
@@ -111,16 +113,23 @@ class RealSlurm:
         options = [f"--{option}={folder / name}" for option, name in files.items()]
         # The origin keeps it from looking up this machine's own name.
         munged = Process(
-            "munged", self._logs, ["munged", "-F", "-f", "--origin=127.0.0.1", *options], self._env
+            "munged", self._logs, ["munged", "-F", "-f", "--origin=127.0.0.1", *options], self.env
         )
         self._daemons.append(munged)
         munged.await_ready((folder / "munge.sock").exists, 20)
-        self.slurmctld = Process("slurmctld", self._logs, ["slurmctld", "-D"], self._env)
+        self.slurmctld = Process("slurmctld", self._logs, ["slurmctld", "-D"], self.env)
         self._daemons.append(self.slurmctld)
         self.slurmctld.await_ready(lambda: b"Running as primary" in self.slurmctld.log.read_bytes(), 30)
         self.slurmctld.await_ready(lambda: "UP" in self._ask("scontrol", "ping"), 30)
         self._scenario.on_power = lambda machine: self._changed.set()
         self._thread.start()
+
+    def restart_slurmctld(self) -> None:
+        """Its keeper starts it again."""
+        pid = self.slurmctld.pid
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        wait_for(lambda: self.slurmctld.pid != pid, 60)
 
     def _follow_machines(self) -> None:
         while not self._closing:
@@ -149,7 +158,7 @@ class RealSlurm:
                 (self._folder / f"slurmd-{name}.pid").unlink(missing_ok=True)
                 command = ["slurmd", "-D", "-b", "-N", name]
                 self._slurmds[id_, name] = Process(
-                    f"slurmd-{name}", self._logs, command, self._env, restart=False
+                    f"slurmd-{name}", self._logs, command, self.env, restart=False
                 )
 
     def close(self) -> None:

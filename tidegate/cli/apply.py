@@ -1,0 +1,165 @@
+"""`tidegate plan` and `tidegate apply`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from shared.config.document import MAX_BYTES
+from shared.config.faults import ConfigError
+from shared.config.model import Cluster
+from shared.config.parsing import parse
+from shared.nodes import Node
+from tidegate.cli import changes, options, output
+from tidegate.cli.changes import Changes
+from tidegate.controller import status
+from tidegate.controller.last_config import LastConfig
+from tidegate.controller.ledger import Ledger
+
+_File = Annotated[
+    str | None,
+    typer.Argument(metavar="[FILE]", help="The changed file, if not --config's.", show_default=False),
+]
+_STYLES = {"added": "green", "removed": "red", "redefined": "yellow", "made static": "yellow"}
+_LONGEST_VALUE = 100
+
+
+def plan(
+    file: _File = None,
+    config: options.Config = options.DEFAULT_CONFIG,
+    state_dir: options.StateDir = None,
+    as_json: output.Json = False,
+) -> None:
+    """Show what a changed cluster.yaml would do to the deployed cluster. It changes nothing.
+
+    Example: tidegate plan cluster.yaml
+    """
+    found = _Proposal(file or config, state_dir).changes
+    if as_json:
+        output.show_json(found)
+    else:
+        output.show(*_parts(found))
+    if found.refusals:
+        raise options.Refusal("\n".join(found.refusals))
+
+
+def apply(
+    file: _File = None,
+    config: options.Config = options.DEFAULT_CONFIG,
+    state_dir: options.StateDir = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: output.Json = False,
+) -> None:
+    """Show the plan, and upload the file with your own credentials. Busy nodes finish their jobs first.
+
+    Example: tidegate apply cluster.yaml
+    """
+    from functions.google import storage
+
+    if as_json and not yes:
+        raise options.Refusal("with --json nothing can be asked, so give --yes")
+    proposal = _Proposal(file or config, state_dir)
+    found = proposal.changes
+    if not as_json:
+        output.show(*_parts(found))
+    if found.refusals or found.needs_deploy:
+        raise options.Refusal(
+            "\n".join(found.refusals) or "Nothing was uploaded. Run `tidegate deploy` instead."
+        )
+    if found.changed:
+        if not yes and not typer.confirm("\nUpload it?"):
+            raise options.Refusal("Nothing was uploaded.")
+        try:
+            storage.replace(proposal.url, proposal.content, proposal.generation)
+        except storage.Changed:
+            raise options.Refusal(
+                "Someone else has just changed the deployed file. Look at the plan again."
+            ) from None
+        except OSError as error:
+            raise options.Refusal(
+                output.printable(f"{proposal.url} could not be replaced: {error}")
+            ) from None
+    if as_json:
+        output.show_json(found)
+    elif found.changed:
+        typer.echo(
+            "\nUploaded. The agent takes it up within a minute; `tidegate status` shows what is draining."
+        )
+
+
+class _Proposal:
+    def __init__(self, file: str, state_dir: Path | None) -> None:
+        from functions.google import storage
+
+        new, self.content = options.load_with_content(file)
+        options.check_pass_through(new, self.content, file)
+        self.url = new.config_url
+        try:
+            # In this order, an upload that comes in between makes ours fail.
+            self.generation = storage.generation(self.url)
+            deployed = storage.download(self.url, MAX_BYTES)
+        except OSError as error:
+            advice = "If the cluster is not deployed under this name and project, run `tidegate deploy`"
+            raise options.Refusal(output.printable(f"{self.url} cannot be read: {error}. {advice}")) from None
+        state_dir = state_dir or Path(new.controller.state_dir)
+        running = LastConfig(state_dir).cluster(new.name)
+        try:
+            old = parse(deployed, self.url)
+        except ConfigError as error:
+            if not running:
+                raise options.Refusal(
+                    f"{error}\nRun this on the controller, which has the last working file"
+                ) from None
+            options.note("the deployed file is not valid, so this compares with the last working one")
+            old = running
+        self.changes = changes.between(old, new, (deployed, self.content), _up(running, state_dir))
+
+
+def _up(cluster: Cluster | None, state_dir: Path) -> set[Node] | None:
+    if not cluster:
+        return None
+    entries = Ledger(state_dir).peek(cluster).entries
+    return {host for lead, entry in entries.items() if status.word(entry) for host in entry.host_nodes(lead)}
+
+
+def _parts(found: Changes) -> Iterator[Table | Text]:
+    if not found.keys:
+        yield output.text(
+            "Only comments or layout differ." if found.changed else "The deployed file is the same."
+        )
+        return
+    yield output.table(
+        ["KEY", "FROM", "TO"], ([each.key, _value(each.old), _value(each.new)] for each in found.keys)
+    )
+    yield Text()
+    if not found.nodes:
+        yield output.text("No node is affected.")
+    else:
+        up = ["NOT OFF"] if found.nodes[0].up is not None else []
+        rows = (
+            [
+                each.nodes,
+                output.text(each.change, _STYLES.get(each.change, "")),
+                *[each.up or "-"][: len(up)],
+                each.what,
+            ]
+            for each in found.nodes
+        )
+        yield output.table(["NODES", "CHANGE", *up, "WHAT HAPPENS"], rows)
+    yield Text()
+    yield from (output.text(f"note: {each}", "yellow") for each in found.notes)
+    if found.needs_deploy:
+        yield output.text(f"It needs `tidegate deploy`, for: {', '.join(found.needs_deploy)}.", "bold")
+    elif not found.refusals:
+        yield output.text("It needs no deploy: `tidegate apply` is enough.")
+
+
+def _value(value: object) -> str:
+    text = (
+        "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

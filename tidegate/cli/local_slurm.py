@@ -1,0 +1,91 @@
+"""Real Slurm's files for a cluster on this machine, kept in step with the agent as on any controller."""
+
+import contextlib
+import re
+import threading
+from pathlib import Path
+
+from functions import tpus
+from shared import hostlist, nodes
+from shared.nodes import Node
+from tidegate.cli import one_machine, options
+from tidegate.controller import own_files, reloader, site, slurm, slurm_files
+from tidegate.controller.definitions import Earlier
+from tidegate.controller.layout import Layout
+from tidegate.local import slurm as real
+from tidegate.local.ports import PortRange
+from tidegate.local.processes import StartError
+from tidegate.local.scenario import Machine, Scenario
+
+_GPUS = 16
+
+
+class LocalSlurm:
+    def __init__(self, folder: Path, first: Layout, undo: contextlib.ExitStack) -> None:
+        self._folder, self._name, self._undo = folder, first.cluster.name, undo
+        self._ports: dict[str, int] = {}  # every slurmd listens on all addresses, so each needs its own
+        self._conf = real.write_site(folder, self._claim(2))
+        for number in range(_GPUS):
+            (folder / f"nvidia{number}").touch()
+        files, _ = self._render(first)
+        own_files.write_all(files)
+        reloader.mark_loaded(folder, first, files)
+
+    def _claim(self, count: int) -> int:
+        ports = PortRange(count)
+        self._undo.callback(ports.close)
+        return ports.first
+
+    def _render(self, wanted: Layout) -> tuple[dict[Path, str], list[str]]:
+        folder = self._folder
+        try:
+            cluster, shapes = one_machine.for_slurm(wanted.cluster), options.shapes_of(wanted.cluster)
+            kept = [
+                Earlier(one_machine.for_slurm(each.cluster), options.shapes_of(each.cluster), each.nodes)
+                for each in wanted.kept
+            ]
+            files = slurm_files.render(cluster, shapes, site.read(self._conf), folder, kept=kept).in_folder(
+                folder
+            )
+            files[folder / "cloud.conf"] = self._with_ports(files[folder / "cloud.conf"])
+        except (options.Refusal, StartError) as error:
+            raise site.SiteError(error) from None
+        if gres := files.get(folder / "cloud_gres.conf"):
+            files[folder / "gres.conf"] = gres.replace("/dev/nvidia", f"{folder}/nvidia")
+        return files, []
+
+    def _with_ports(self, text: str) -> str:
+        line = re.compile(r"^NodeName=(\S+)(.*)$", re.MULTILINE)
+        new = [n for match in line.finditer(text) for n in hostlist.expand(match[1]) if n not in self._ports]
+        if new:
+            self._ports = self._ports | {name: port for port, name in enumerate(new, self._claim(len(new)))}
+
+        def with_port(match: re.Match[str]) -> str:
+            rest = re.sub(r" Port=\S+", "", match[2], flags=re.IGNORECASE)
+            return "\n".join(f"NodeName={n}{rest} Port={self._ports[n]}" for n in hostlist.expand(match[1]))
+
+        return line.sub(with_port, text)
+
+    def _hosts_of(self, machine: Machine) -> list[str]:
+        lead = nodes.parse(self._name, tpus.node_name(machine.name))
+        if not lead or lead.name(self._name) not in self._ports:
+            return []
+        count = len(machine.addresses) if machine.kind == "tpu" else 1
+        return [Node(lead.nodeset, lead.number + offset).name(self._name) for offset in range(count)]
+
+    def start(self, logs: Path, scenario: Scenario, state_dir: Path) -> real.RealSlurm:
+        daemons = real.RealSlurm(self._conf, logs, scenario, self._hosts_of)
+        self._undo.callback(daemons.close)
+        daemons.start()
+        run = slurm.runner(None, daemons.env)
+        follower = reloader.Reloader(state_dir, self._conf, self._render, run, daemons.restart_slurmctld)
+        follower.step()
+        stopped = threading.Event()
+        self._undo.callback(stopped.set)
+
+        def follow() -> None:
+            while not stopped.wait(0.5):
+                follower.step()
+
+        threading.Thread(target=follow, daemon=True).start()
+        return daemons

@@ -1,0 +1,77 @@
+"""`tidegate pause` and `tidegate unpause`."""
+
+import contextlib
+import getpass
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shared.config.model import Cluster
+from shared.config.values import suggestion
+from tidegate.cli import options
+from tidegate.controller import hook, own_files, pauses
+from tidegate.controller.entries import Health
+from tidegate.controller.ledger import Ledger, State
+
+_Nodesets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[NODESET]...", help="With none, the whole cluster.", show_default=False),
+]
+
+
+def pause(
+    nodesets: _Nodesets = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Shown by `sinfo -R` and `tidegate status`.")
+    ] = "",
+    config: options.Config = options.DEFAULT_CONFIG,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Make no new machine until `unpause`. Nodes that are up go on working. Run it on the controller.
+
+    Example: sudo tidegate pause gpu --reason "over budget"
+    """
+    cluster, state_dir = options.on_controller(config, state_dir)
+    who = os.environ.get("SUDO_USER") or getpass.getuser()
+    with _changing(cluster, state_dir, nodesets or []) as state:
+        for key in nodesets or [pauses.CLUSTER]:
+            pauses.pause(state, key, f"by {who}: {reason}" if reason.strip() else f"by {who}")
+    typer.echo(f"Paused {', '.join(nodesets or [cluster.name])}. Jobs that need a new machine wait.")
+
+
+def unpause(
+    nodesets: _Nodesets = None,
+    config: options.Config = options.DEFAULT_CONFIG,
+    state_dir: options.StateDir = None,
+) -> None:
+    """End a pause, whether yours or the agent's, and any cool-down. Run it on the controller.
+
+    Example: sudo tidegate unpause gpu
+    """
+    cluster, state_dir = options.on_controller(config, state_dir)
+    with _changing(cluster, state_dir, nodesets or []) as state:
+        if nodesets and state.health.get(pauses.CLUSTER, Health()).held:
+            raise options.Refusal("the whole cluster is paused, so run `tidegate unpause` with no nodeset")
+        for key in nodesets or [pauses.CLUSTER]:
+            pauses.unpause(state, key)
+    typer.echo(f"Unpaused {', '.join(nodesets or [cluster.name])}.")
+
+
+@contextlib.contextmanager
+def _changing(cluster: Cluster, state_dir: Path, nodesets: list[str]) -> Iterator[State]:
+    for name in nodesets:
+        if name not in cluster.managed:
+            hint = suggestion(name, cluster.managed) or f"; it has {', '.join(cluster.managed)}"
+            raise options.Refusal(
+                f"{cluster.name} has no nodeset {name!r} that Tidegate makes machines for{hint}"
+            )
+    if not os.access(state_dir, os.W_OK):
+        raise options.Refusal(f"{state_dir} cannot be written; run this as root or SlurmUser")
+    ledger = Ledger(state_dir)
+    with own_files.as_owner_of(state_dir), ledger.open(cluster) as state:
+        yield state
+    if not hook.wake_agent(ledger.journal) and not hook.agent_runs_elsewhere(ledger.journal):
+        options.note("no agent is running, so Slurm hears of this only when one starts")

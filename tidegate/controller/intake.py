@@ -1,0 +1,38 @@
+"""Taking one message from the cloud into the ledger, the history and the record of machines' lives."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from shared import nodes
+from shared.config.model import Cluster
+from shared.messages import Answer
+from shared.nodes import Node
+from tidegate.controller import lives, reports
+from tidegate.controller.entries import Entry, Life
+from tidegate.controller.history import Happening, History
+from tidegate.controller.ledger import State
+
+
+def take(state: State, cluster: Cluster, answer: Answer, history: History, now: float) -> list[lives.Ended]:
+    changes: list[tuple[Node, Entry, Life | None, float]] = []
+
+    def set_life(node: Node, entry: Entry, life: Life | None, at: float) -> None:
+        if life != entry.life:
+            changes.append((node, entry, life, at))
+            state.entries[node] = replace(entry, life=life)
+
+    for notice in answer.notices:
+        for node in nodes.expand(cluster.name, notice.nodes) if notice.kind == "made" else ():
+            if entry := state.entries.get(node):
+                set_life(node, entry, lives.after_making(entry, notice), notice.at)
+    news: dict[tuple[str, str, str], dict[Node, int]] = defaultdict(dict)
+    for item in answer.feedback:
+        old = state.entries.get(item.node)
+        reports.take(state, cluster, item, answer.as_of)
+        new = state.entries.get(item.node)
+        if old and new and new.report != old.report:
+            news[new.report, new.text, old.life.provisioning if old.life else ""][item.node] = new.stamp
+            set_life(item.node, new, lives.after_feedback(new, answer.as_of), answer.as_of)
+    for (kind, text, provisioning), stamps in news.items():
+        history.add(Happening(kind=kind, at=now, text=text, provisioning=provisioning), stamps)
+    return lives.ended(cluster.name, changes)

@@ -1,0 +1,42 @@
+"""Why a node should get no new machine for now: an admin's pause, machines that do not join, or a cool-down."""
+
+from dataclasses import replace
+
+from shared.config.model import Cluster
+from shared.messages import one_line
+from shared.nodes import Node
+from tidegate.controller.entries import Health
+from tidegate.controller.ledger import State
+from tidegate.controller.states import PAUSE_REASON
+
+CLUSTER = ""  # the key of an admin's pause of every nodeset
+
+
+def pause(state: State, key: str, why: str) -> None:
+    state.health[key] = replace(state.health.get(key, Health()), held=one_line(why)[:300])
+
+
+def unpause(state: State, key: str) -> None:
+    """It also ends the agent's own pause, and a cool-down."""
+    for name, health in state.health.items():
+        if key in (name, CLUSTER):
+            state.health[name] = Health(last_failure=health.last_failure)
+
+
+def is_alone(cluster: Cluster, nodeset: str) -> bool:
+    return all(set(each.nodesets) == {nodeset} for each in cluster.partitions_of(nodeset))
+
+
+def reason(cluster: Cluster, state: State, node: Node, now: float) -> str:
+    health, nodeset = state.health.get(node.nodeset), cluster.nodeset_of(node)
+    for each in (health, state.health.get(CLUSTER)):
+        if each and each.held:
+            return f"{PAUSE_REASON} {each.held}"
+    if health and now < health.paused_until:
+        return f"{PAUSE_REASON} because its machines do not join Slurm; see `tidegate status`"
+    if not health or not nodeset or now >= health.cool_until:
+        return ""
+    # With no other nodeset to move to, jobs narrower than the one that failed keep their chance.
+    if health.fits and node.number < nodeset.static_nodes + health.fits and is_alone(cluster, node.nodeset):
+        return ""
+    return f"{PAUSE_REASON} because no machine could be had: {health.last_failure[:300]}"

@@ -1,0 +1,146 @@
+"""A node's or a job's story, from the history and the ledger."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared import nodes
+from shared.hostlist import HostlistError
+from shared.nodes import Node
+from tidegate.controller import history
+from tidegate.controller.history import Happening
+
+_BEGINNINGS = ("resume", "stamped up")
+_WORDS = {
+    "resume": "Slurm ran the resume hook",
+    "suspend": "Slurm ran the suspend hook",
+    "resume_fail": "Slurm gave up waiting, and ran the resume-fail hook",
+    "stamped up": "Slurm showed it in use, with no resume hook seen",
+    "stamped down": "Slurm has let go of it",
+    "stamped renewed": "its want was stamped anew, since the ledger may be from a backup",
+    "published resume": "the agent published the resume",
+    "published suspend": "the agent published the suspend",
+    "asked": "asked for",
+    "made": "got",
+    "refused": "was refused",
+    "skipped": "passed over",
+    "queued": "it waits in Google's queue",
+    "up": "its machine is running",
+    "double": "it has a second machine",
+    "failed": "no machine could be had",
+    "lost": "its machine was lost",
+    "gone": "no machine is left",
+    "joined": "slurmd joined",
+    "unjoined": "its machine ran, but slurmd never joined",
+    "told explain": "the agent told its job why",
+    "told address": "the agent gave Slurm the address",
+    "told fail_booting": "the agent failed the node, which requeues or ends its job",
+    "told fail_running": "the agent failed the node, which requeues or ends its job",
+    "told recover": "the agent began to return it to service",
+    "told recover_by_force": "the agent began to return it to service",
+    "told power_down": "the agent had Slurm power it down",
+    "told retire": "it takes no further job",
+    "told drain": "the agent drained it",
+    "told undrain": "the agent lifted its drain",
+    "told end_suspend": "it is back in service",
+    "told power_up": "the agent had Slurm power it up",
+}
+_SAID_ALREADY = ("failed", "told explain", "told fail_booting", "told fail_running")
+
+
+@dataclass(frozen=True)
+class Step:
+    at: float
+    nodes: str
+    kind: str
+    what: str
+    offer: str | None
+    cause: str | None
+    text: str | None  # the cloud's own words, or the reason that Slurm was given
+
+
+def _among(cluster: str, hostlist: str, leads: Mapping[Node, Node]) -> set[Node]:
+    """`leads` has the first host of each host that is asked about."""
+    with contextlib.suppress(HostlistError):
+        runs = list(nodes.runs_in(cluster, hostlist))
+        if sum(last - first + 1 for _, first, last in runs) * 2 < len(leads) * len(runs):
+            return {leads[n] for n in nodes.expand(cluster, hostlist) if n in leads}
+        return {
+            lead
+            for host, lead in leads.items()
+            for nodeset, first, last in runs
+            if host.nodeset == nodeset and first <= host.number <= last
+        }
+    return set()
+
+
+def of_node(cluster: str, state_dir: Path, hosts: Mapping[Node, Node], lives: int) -> list[Step]:
+    """Its latest lives, each of which begins with a resume."""
+    found: list[tuple[Happening, set[Node]]] = []
+    beginnings: set[int] = set()
+    for day in history.files(state_dir).days(holding=f"{cluster}-{next(iter(hosts)).nodeset}-"):
+        found += [(each, subject) for each in day if (subject := _among(cluster, each.nodes, hosts))]
+        beginnings = {each.stamp for each, _ in found if each.kind in _BEGINNINGS}
+        if len(beginnings) > lives:
+            break
+    first = sorted(beginnings)[-lives] if len(beginnings) >= lives else 0
+    return _steps(cluster, [pair for pair in found if pair[0].stamp >= first], hosts)
+
+
+def resumes_of(state_dir: Path, job: int) -> list[tuple[int, str]]:
+    """The stamp and hostlist of each resume that was for the job."""
+    days = history.files(state_dir).days(holding=f"[{job},")
+    return sorted(
+        {(each.stamp, hosts) for day in days for each in day for id_, hosts in each.jobs if id_ == job}
+    )
+
+
+def of_job(cluster: str, state_dir: Path, resumes: Mapping[int, Mapping[Node, Node]]) -> list[Step]:
+    """`resumes` has the hosts of each stamp. A node leaves the story when it is resumed for another job."""
+    hosts = {host: lead for each in resumes.values() for host, lead in each.items()}
+    days = history.files(state_dir).days(since=min(resumes) / 1e6)
+    ours: dict[Node, bool] = defaultdict(bool)
+    found = []
+    for each in sorted(
+        (each for day in days for each in day), key=lambda each: (each.stamp, each.kind != "resume")
+    ):
+        subject = _among(cluster, each.nodes, hosts) if each.stamp >= min(resumes) else set()
+        if each.kind in _BEGINNINGS:
+            resumed = set(resumes.get(each.stamp, {}).values())
+            ours.update({lead: lead in resumed for lead in subject})
+        if subject := {lead for lead in subject if ours[lead]}:
+            found.append((each, subject))
+    return _steps(cluster, found, hosts)
+
+
+def _steps(
+    cluster: str, found: Collection[tuple[Happening, set[Node]]], hosts: Mapping[Node, Node]
+) -> list[Step]:
+    refusals = {each.stamp for each, _ in found if each.kind in ("refused", "skipped")}
+    steps = (
+        Step(
+            each.at,
+            nodes.fold(cluster, (host for host, lead in hosts.items() if lead in subject)),
+            each.kind,
+            " ".join(_words(cluster, each, subject, hosts)),
+            each.offer or None,
+            each.cause or None,
+            None if each.kind in _SAID_ALREADY and each.stamp in refusals else each.text or None,
+        )
+        for each, subject in sorted(found, key=lambda pair: pair[0].at)
+    )
+    return list(dict.fromkeys(steps))
+
+
+def _words(
+    cluster: str, happening: Happening, subject: set[Node], hosts: Mapping[Node, Node]
+) -> Iterator[str]:
+    yield _WORDS.get(happening.kind, happening.kind)
+    if happening.offer:
+        yield happening.offer
+    if jobs := [str(job) for job, each in happening.jobs if _among(cluster, each, hosts) & subject]:
+        yield f"for job {', '.join(jobs[:10])}"
+    if happening.seconds:
+        yield f"{happening.seconds:.0f} s after the resume"
