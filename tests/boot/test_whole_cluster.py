@@ -6,6 +6,7 @@ agent and functions, through the local cloud.
 
 import json
 import os
+import re
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -17,7 +18,6 @@ from tests.boot.containers import Container, Site
 from tests.deploy.stack import Stack as Terraform
 from tests.support.lab import PATIENCE
 from tests.unit.test_config import read
-from tidegate.cli.options import shapes_of
 from tidegate.cli.stack import Stack
 from tidegate.deploy import baking, grants
 from tidegate.local.processes import wait_for
@@ -79,9 +79,7 @@ class Cluster:
         self.config = read(text)
         (folder / "terraform").mkdir()
         self._terraform = Terraform(folder / "terraform", text)
-        self.local = Stack(
-            folder / "terraform/cluster.yaml", self.config, shapes_of(self.config), folder / "local", False
-        )
+        self.local = Stack(folder / "terraform/cluster.yaml", self.config, folder / "local", False)
         request.addfinalizer(lambda: self.local.__exit__())
         self.local.__enter__().agent.stop()  # the controller brings its own
         boot_files = set(self._fill_bucket(folder))
@@ -165,10 +163,10 @@ def until(condition):
     return value
 
 
-def prometheus(query):
+def prometheus(query, label="node"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://127.0.0.1:9090/api/v1/query?query={query}", timeout=PATIENCE) as reply:
-        return {each["metric"]["node"]: each["value"][1] for each in json.load(reply)["data"]["result"]}
+        return {each["metric"][label]: each["value"][1] for each in json.load(reply)["data"]["result"]}
 
 
 def test_a_user_runs_a_job_that_shows_in_sacct_and_it_all_outlives_the_controllers_vm(tmp_path, request):
@@ -187,10 +185,22 @@ def test_a_user_runs_a_job_that_shows_in_sacct_and_it_all_outlives_the_controlle
     job = cluster.ssh("first", f"sbatch --parsable -o out --wrap '{script}'")
     node = cluster.boot_node("lab-cpu-0")
     until(lambda: cluster.ssh("first", "cat out", check=False) == "2001\nprolog of first\n2")
-    until(lambda: prometheus("up") == {"lab-cpu-0": "1"} and prometheus("node_memory_MemTotal_bytes"))
+    until(
+        lambda: (
+            prometheus("node_memory_MemTotal_bytes") and prometheus("up{job='nodes'}") == {"lab-cpu-0": "1"}
+        )
+    )
+    until(lambda: prometheus("tidegate_resume_to_ready_seconds_count", "nodeset") == {"cpu": "1"})
+
+    path = tmp_path / "terraform/cluster.yaml"
+    path.write_text(re.sub(r"dynamic_nodes: \d", "dynamic_nodes: 7", path.read_text()))
+    until(lambda: cluster.ssh("first", "sinfo -h -o %D -t powered_down", check=False) == "6")
+    assert "trouble" not in controller.run("tidegate pause && tidegate unpause && tidegate status")
+    assert "slurmd joined" in controller.run(f"tidegate why --job {job}")
+    assert "first" in controller.run("tidegate usage --by user")
     cluster.ssh("first", "touch end")
     until(lambda: cluster.state(job) == "first|COMPLETED")
-    until(lambda: not cluster.machines() and not prometheus("up"))
+    until(lambda: not cluster.machines() and not prometheus("up{job='nodes'}"))
     assert cluster.ssh("first", "cat epilog") == "epilog"
     assert not any((each.root / "injected").exists() for each in (controller, login, node))
     node.kill()

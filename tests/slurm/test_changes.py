@@ -82,7 +82,12 @@ def test_a_job_waits_out_a_pause_and_then_shows_in_why_usage_and_the_metrics(sta
     answer = ask(lab, "why", "--job", job, "--json")
     assert answer["state"] == "PENDING" and "over budget" in answer["next"][0]["what"] and not lab.machines()
 
+    lab.post("/settings", slurmd_starts=False)
     ask(lab, "unpause")
+    lab.until(lab.running)
+    lab.let_syncs_pass(2)  # Slurm counts in whole seconds
+    assert "its machine boots and starts slurmd" in ask(lab, "why", "--job", job)
+    lab.post("/settings", slurmd_starts=True)
     lab.until(
         lambda: lab.has_started(job) and scrape(ports.first)["tidegate_resume_to_ready_seconds_count", "cpu"]
     )
