@@ -6,7 +6,6 @@ agent and functions, through the local cloud.
 
 import json
 import os
-import re
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -193,8 +192,9 @@ def test_a_user_runs_a_job_that_shows_in_sacct_and_it_all_outlives_the_controlle
     until(lambda: prometheus("tidegate_resume_to_ready_seconds_count", "nodeset") == {"cpu": "1"})
 
     path = tmp_path / "terraform/cluster.yaml"
-    path.write_text(re.sub(r"dynamic_nodes: \d", "dynamic_nodes: 7", path.read_text()))
-    until(lambda: cluster.ssh("first", "sinfo -h -o %D -t powered_down", check=False) == "6")
+    more = "  more: {machine_type: e2-small, zones: us-central1-a, dynamic_nodes: 5}\npartitions:\n  more: {nodesets: more}\n"
+    path.write_text(path.read_text().replace("partitions:\n", more))
+    until(lambda: cluster.ssh("first", "sinfo -h -p more -o %D", check=False) == "5")
     assert "trouble" not in controller.run("tidegate pause && tidegate unpause && tidegate status")
     assert "slurmd joined" in controller.run(f"tidegate why --job {job}")
     assert "first" in controller.run("tidegate usage --by user")
