@@ -7,7 +7,7 @@ TOOLS := .cache/tools
 WORKERS ?= 4
 HISTORIES ?= 10000
 
-.PHONY: demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
+.PHONY: bench demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
 
 demo: $(VENV)/.installed
 	$(BIN)/tidegate demo
@@ -20,6 +20,9 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 soak: $(VENV)/.tools
 	$(BIN)/python -m tests.simulation.histories $(HISTORIES)

@@ -14,7 +14,8 @@ from shared.nodes import Node
 
 _DELETE_AGAIN_AFTER = 10.0  # an accepted delete can still fail
 _DELETE_TRIES = 6
-_DELETES_AT_A_TIME = 2_000  # the run checks its deadline between rounds
+# The run checks its deadline between rounds. Plain VMs go in batches, which are much quicker.
+_DELETES_AT_A_TIME, _SINGLE_DELETES_AT_A_TIME = 16_000, 2_000
 _CONSOLES_PER_RUN = 3
 # An attempt whose nodeset has left the config cannot be sent again, only looked for. These many looks take
 # longer than any function that could still send it can live.
@@ -134,11 +135,14 @@ class Actor:
             delete
             for delete in deletes
             if delete.node not in self.refused and clock.now() >= self._delete_due.get(delete.machine.id, 0)
-        ][:_DELETES_AT_A_TIME]
+        ]
+        single = any(delete.machine.kind != "vm" or delete.machine.group for delete in due)
+        del due[_SINGLE_DELETES_AT_A_TIME if single else _DELETES_AT_A_TIME :]
         self._save_consoles([delete for delete in due if delete.save_console], records)
         results = defaultdict(list)
-        for delete, error in zip(due, self._services.each(self._delete, due), strict=True):
-            id_ = delete.machine.id
+        errors = self._services.delete_all([delete.machine for delete in due])
+        for delete in due:
+            id_, error = delete.machine.id, errors[delete.machine]
             self._delete_tries[id_] += 1
             wait = backoff(self._delete_tries[id_], clock.chance.random()) if error else _DELETE_AGAIN_AFTER
             self._delete_due[id_] = clock.now() + wait
@@ -151,13 +155,6 @@ class Actor:
             results[delete.why, error.text if error else None].append(delete.node)
         for (why, text), group in results.items():
             self._log("delete sent", group, records, why=why, **({"error": text} if text else {}))
-
-    def _delete(self, delete: Delete) -> CloudError | None:
-        try:
-            self._services.fleets[delete.machine.kind].delete(delete.machine)
-        except CloudError as error:
-            return error
-        return None
 
     def _save_consoles(self, deletes: Sequence[Delete], records: Mapping[Node, Record]) -> None:
         """A console that cannot be read never keeps a machine, and its cost, alive."""

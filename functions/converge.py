@@ -1,5 +1,6 @@
 """What every function does: merge the wants, then read, plan and act until the nodes are settled."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,8 +11,8 @@ from functions.machines import Listing
 from functions.observer import Observer
 from functions.planning import fences, limits
 from functions.planning import plan as planner
-from functions.planning.facts import Delete, Facts, Plan, kinds_of
-from functions.records import Record, Stage
+from functions.planning.facts import Delete, Facts, Plan, all_kinds, open_attempts
+from functions.records import BLANK, Attempt, Record, Stage
 from functions.services import Services
 from functions.store import Snapshot
 from shared import logs
@@ -23,6 +24,7 @@ from shared.stamps import Want
 
 RUN_SECONDS = 450.0  # leaves the last round of calls time to end inside a 540 s function
 _SUSPECT_SECONDS = 30.0
+_BETWEEN_ROUNDS = 10.0
 _STORE_TRIES = 6
 
 
@@ -52,6 +54,8 @@ class Run:
         self._own = set(task.nodes or ())
         self._touched: set[Node] = set()
         self._watching = False
+        self._operations: dict[Attempt, list[Node]] = {}  # if they are all that is awaited
+        self._sent_at = self._began
         self._absent: set[str] = set()
         self.disks_suspected = False  # a machine was lost, or a name was taken
         self.listings: Mapping[Kind, Listing] = {}  # those of its first round, in a run for the whole cluster
@@ -80,8 +84,24 @@ class Run:
             self._actor.recount()
             if not (self._own - self._actor.refused) & (self._scope or set()):
                 return
-            clock.sleep(min(max(elapsed / 8, 0.1), 5.0) * (0.75 + clock.chance.random() / 2))
+            self._wait(elapsed)
         logs.warning("the run's time is up, and a later one will go on", nodes=len(self._scope or ()))
+
+    def _wait(self, round_began: float) -> None:
+        """While only operations are awaited, only they are read: a round costs far more."""
+        clock = self._services.clock
+
+        def sleep(seconds: float) -> None:
+            clock.sleep(seconds * (0.75 + clock.chance.random() / 2))
+
+        since = clock.now()
+        if not self._operations:
+            elapsed = since - self._began
+            sleep(min(max(elapsed / 8, (elapsed - round_began) / 2, 0.1), 5.0))
+        while self._operations and clock.now() < since + _BETWEEN_ROUNDS:
+            sleep(min(max((clock.now() - self._sent_at) / 16, 0.1) * math.sqrt(len(self._operations)), 5.0))
+            if self._observer.poll(self._operations):
+                return
 
     def deletions(self) -> list[tuple[Delete, bool]]:
         """Each delete that the cloud accepted, and whether the machine was then seen to be gone."""
@@ -114,24 +134,17 @@ class Run:
 
     def _round(self) -> bool:
         snapshot, facts, plan = self._plan()
-        changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, Record())}
+        changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, BLANK)}
         snapshot.save(changed, plan.in_flight, plan.shortages)
 
         self._actor.notices += plan.notices
-        for node, record in changed.items():
-            before = snapshot.records.get(node, Record()).launch
-            if (
-                record.launch
-                and record.launch.stage is Stage.LOST
-                and (not before or before.stage is not Stage.LOST)
-            ):
-                logs.warning(
-                    "a machine was lost", node=node.name(facts.cluster.name), text=record.launch.error
-                )
+        lost = {n: r.launch for n, r in changed.items() if r.launch and r.launch.stage is Stage.LOST}
+        for node, launch in lost.items():
+            if snapshot.records.get(node, BLANK).launch != launch:
+                logs.warning("a machine was lost", node=node.name(facts.cluster.name), text=launch.error)
         self._absent |= facts.absent
         self._touched.update(changed)
-        lost = any(record.launch and record.launch.stage is Stage.LOST for record in changed.values())
-        self.disks_suspected |= lost or any(ending.outcome.name_clash for ending in facts.endings.values())
+        self.disks_suspected |= bool(lost) or any(each.outcome.name_clash for each in facts.endings.values())
         self._act(plan, facts)
         return bool(plan.sends)
 
@@ -142,13 +155,12 @@ class Run:
         if self._scope is None or self._limited:
             kinds.update(["vm"], (nodeset.machine_kind for nodeset in cluster.nodesets.values()))
         scope = {*snapshot.records, *wants} if self._scope is None else snapshot.tied(self._scope)
-        records = {node: snapshot.records.get(node, Record()) for node in sorted(snapshot.readable(scope))}
-        for node in records.keys() & wants.keys():
-            records[node] = records[node]._replace(want=records[node].want.merge(wants[node]))
-        self._observer.poll(records)
-        self._observer.list(
-            kinds.union(*(kinds_of(cluster, node, record) for node, record in records.items()))
-        )
+        records = {node: snapshot.records.get(node, BLANK) for node in sorted(snapshot.readable(scope))}
+        for node, want in wants.items():
+            if (record := records.get(node)) and record.want != want:
+                records[node] = Record(record.want.merge(want), *record[1:])
+        self._observer.poll(open_attempts(records))
+        self._observer.list(kinds | all_kinds(cluster, records))
         if self._scope is None:
             records |= dict.fromkeys(
                 sorted(snapshot.readable(self._observer.listed().keys() - scope)), Record()
@@ -179,6 +191,16 @@ class Run:
         self._own.update(*(each.nodes for each in (*plan.sends, *plan.withdrawals)))
         self._scope = plan.waiting | untold | suspected
         self._watching = plan.watching or bool(suspected)
+        self._sent_at = facts.now if plan.sends else self._sent_at
+        operations = {
+            attempt: nodes
+            for attempt, nodes in (
+                open_attempts(plan.records) if plan.waiting and not self._watching else {}
+            ).items()
+            if attempt.operation and not attempt.offer.queues
+        }
+        awaited = self._scope.difference(*operations.values())
+        self._operations = {} if awaited or self._observer.has_ended(operations) else operations
 
     def _is_news(self, item: Feedback) -> bool:
         """`up` and `gone` are said when a record changes, and after that until a sync shows them heard."""

@@ -1,10 +1,10 @@
 """VMs and TPUs, as the planner sees both."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from functions.errors import Cause, CloudError
 from functions.records import Attempt, MachineRef
@@ -12,12 +12,18 @@ from shared.names import CLUSTER_LABEL, GENERATION_LABEL
 from shared.nodes import Node
 
 Json = dict[str, Any]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Api(Protocol):
     """A Google API in the terms of its discovery document. Raises CloudError."""
 
     def __call__(self, method: str, params: Json, body: Json | None = None) -> Json: ...
+
+
+# Makes one method's call with each of these parameters, and gives each one's reply or error.
+Batch = Callable[[str, Sequence[Json]], list[Json | CloudError]]
 
 
 class Phase(Enum):
@@ -135,6 +141,13 @@ def unless_missing(api: Api, method: str, params: Json, body: Json | None = None
         if error.cause is Cause.MISSING:
             return None
         raise
+
+
+def caught(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | CloudError:
+    try:
+        return call(*args, **kwargs)
+    except CloudError as error:
+        return error
 
 
 def last_part(url: str) -> str:

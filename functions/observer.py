@@ -8,12 +8,10 @@ from functions.machines import Listing, Machine, Outcome, Phase, Queued
 from functions.planning.attempts import refusal
 from functions.planning.facts import Ending, Facts, Reply, open_attempts
 from functions.records import Attempt, Record
-from functions.services import Services
+from functions.services import Place, Services
 from shared import logs
 from shared.config.nodesets import Kind
 from shared.nodes import Node
-
-_Place = tuple[Kind, str, str]  # zone and name follow the kind
 
 
 class Observer:
@@ -26,9 +24,12 @@ class Observer:
         self.replies: dict[str, Reply] = {}
         self.deleted: set[str] = set()  # ids whose delete the cloud has accepted from this run
 
-    def poll(self, records: Mapping[Node, Record]) -> None:
-        """Comes before the listing, which must be no older than an attempt's end to show what it left."""
-        attempts = [pair for pair in open_attempts(records).items() if pair[0].id not in self._outcomes]
+    def has_ended(self, attempts: Collection[Attempt]) -> bool:
+        return any(attempt.id in self._outcomes for attempt in attempts)
+
+    def poll(self, members: Mapping[Attempt, Sequence[Node]]) -> bool:
+        """Returns whether any has ended. A listing must be no older than an attempt's end to show what it left."""
+        attempts = [pair for pair in members.items() if pair[0].id not in self._outcomes]
         outcomes = self._services.each(lambda pair: self._outcome(*pair), attempts)
         self._queued = {}
         for (attempt, _), outcome in zip(attempts, outcomes, strict=True):
@@ -38,6 +39,7 @@ class Observer:
                 self._outcomes[attempt.id] = outcome
                 if outcome.made != 0 or outcome.name_clash:
                     self.listings.pop(attempt.offer.kind, None)
+        return self.has_ended(members)
 
     def _outcome(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
         if not attempt.operation:
@@ -89,7 +91,7 @@ class Observer:
         lasts = {ref.id: (ref.kind, ref.zone, ref.name) for ref in unlisted if ref.id not in absent}
         doubts = {
             attempt: self._unaccounted(attempt, nodes, machines)
-            for attempt, nodes in open_attempts(records).items()
+            for attempt, nodes in (open_attempts(records) if self._outcomes else {}).items()
             if attempt.id in self._outcomes
         }
         reads = self._read({*lasts.values(), *(place for places in doubts.values() for place in places)})
@@ -126,7 +128,7 @@ class Observer:
 
     def _unaccounted(
         self, attempt: Attempt, nodes: Sequence[Node], machines: Mapping[Node, Sequence[Machine]]
-    ) -> dict[_Place, Node]:
+    ) -> dict[Place, Node]:
         """Where an ended attempt may have left a machine that the listing does not show."""
         outcome, offer = self._outcomes[attempt.id], attempt.offer
         unseen = [node for node in nodes if not any(attempt.made(m.ref) for m in machines.get(node, ()))]
@@ -137,17 +139,12 @@ class Observer:
             (offer.kind, zone, fleet.name(node, attempt)): node for node in unseen for zone in offer.places
         }
 
-    def _read(self, places: Collection[_Place]) -> dict[_Place, Machine | None]:
+    def _read(self, places: Collection[Place]) -> dict[Place, Machine | None]:
         """A read that fails is left out, and so proves nothing."""
         reads = {}
-
-        def read(place: _Place) -> None:
-            kind, zone, name = place
-            try:
-                found = self._services.fleets[kind].get(zone, name)
-                reads[place] = found if found and found.phase is not Phase.PARKED else None
-            except CloudError as error:
-                logs.warning("a machine could not be read", machine=name, zone=zone, error=error.text)
-
-        self._services.each(read, sorted(places))
+        for (kind, zone, name), found in self._services.get_all(sorted(places)).items():
+            if isinstance(found, CloudError):
+                logs.warning("a machine could not be read", machine=name, zone=zone, error=found.text)
+            else:
+                reads[kind, zone, name] = found if found and found.phase is not Phase.PARKED else None
         return reads

@@ -43,6 +43,9 @@ class Attempt:
     expires: float = 0.0  # when it is withdrawn, if it is still in a queue
     fixed_name: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     def made(self, machine: MachineRef) -> bool:
         return machine.generation == self.generation and machine.zone in self.offer.places
 
@@ -73,6 +76,9 @@ class Launch:
     until: float = 0.0  # see Feedback
     fits: int = 0
 
+    def __hash__(self) -> int:
+        return self.stamp
+
 
 @dataclass(frozen=True)
 class Fence:
@@ -98,3 +104,6 @@ class Record(NamedTuple):
     # The last machine, until it is proved gone. If an up want kept it, its generation is that want's stamp.
     machine: MachineRef | None = None
     fence: Fence | None = None
+
+
+BLANK = Record()

@@ -14,9 +14,9 @@ from flask import Request, Response
 from functions import handlers
 from functions.documents import note
 from functions.errors import CloudError
-from functions.google import firestore, pubsub, rest, storage
+from functions.google import direct, firestore, pubsub, rest, storage
 from functions.services import Services
-from shared import logs, names
+from shared import logs, names, speed
 from shared.clock import Clock
 from shared.config.faults import ConfigError, Fault
 from shared.config.model import Cluster
@@ -29,6 +29,7 @@ R = TypeVar("R")
 _MAX_REQUEST = 2 * MAX_BYTES  # a push wraps the message in base64
 
 logs.send_to(sys.stdout)
+speed.calm_the_collector()
 
 
 class _LastConfig:
@@ -65,7 +66,7 @@ def _config() -> ConfigSource:
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(rest.CONNECTIONS) as pool:
+    with ThreadPoolExecutor(direct.CONNECTIONS) as pool:
         return list(pool.map(function, items))
 
 
@@ -80,6 +81,7 @@ def services(cluster: Cluster) -> Services:
         ),
         clock=Clock(),
         each=in_parallel,
+        batch=partial(direct.batch, in_parallel),
     )
 
 

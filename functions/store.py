@@ -1,22 +1,25 @@
 """Records in Firestore, as ranges in blocks of 128 nodes, and the document that all launches share."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from functions.documents import VERSION, Document, Documents, Write
 from functions.errors import Cause, CloudError
-from functions.records import Attempt, Fence, Launch, MachineRef, Record, Shortage
+from functions.records import BLANK, Attempt, Fence, Launch, MachineRef, Record, Shortage
 from shared import logs
-from shared.nodes import Node, runs_by_nodeset, spread
+from shared.nodes import Node, span, spread
 from shared.stamps import Want
 
 BLOCK = 128
 _BLOCKS = "blocks"
 _IN_FLIGHT = "cluster/in-flight"
 _BLOCKS_PER_COMMIT = 50  # well inside Firestore's 10 MiB
+_NONE = (None,) * len(Record._fields)
+_new_record = partial(tuple.__new__, Record)
 _SHORTAGES = TypeAdapter(dict[str, Shortage])
 
 
@@ -30,8 +33,15 @@ class _Block(BaseModel):
     fence: list[tuple[int, int, Fence]] = []
 
 
-def _path(node: Node) -> str:
-    return f"{_BLOCKS}/{node.nodeset}.{node.number // BLOCK}"
+_BlockKey = tuple[str, int]
+
+
+def _blocks(nodes: Iterable[Node]) -> set[_BlockKey]:
+    return {(nodeset, number // BLOCK) for nodeset, number in nodes}
+
+
+def _path(block: _BlockKey) -> str:
+    return f"{_BLOCKS}/{block[0]}.{block[1]}"
 
 
 class Snapshot:
@@ -48,7 +58,7 @@ class Snapshot:
             self._take_in_flight(documents.read([_IN_FLIGHT]).get(_IN_FLIGHT))
             self._take(documents.read_all(_BLOCKS))
             return
-        wanted = {_path(node) for node in nodes}
+        wanted = set(map(_path, _blocks(nodes)))
         while True:
             found = documents.read([_IN_FLIGHT, *sorted(wanted)])
             self._take_in_flight(found.pop(_IN_FLIGHT, None))
@@ -61,10 +71,10 @@ class Snapshot:
     def tied(self, nodes: Iterable[Node]) -> set[Node]:
         """With every node that shares an attempt or a launching job with one of them: they are planned as one."""
         tied = set(nodes)
-        while ties := {tie for node in tied & self.records.keys() for tie in _ties(self.records[node])}:
-            more = {
-                node for node, record in self.records.items() if not ties.isdisjoint(_ties(record))
-            } - tied
+        if self._bound.keys() <= tied:
+            return tied
+        while ties := {tie for node in tied & self._bound.keys() for tie in _ties(self._bound[node])}:
+            more = {node for node, record in self._bound.items() if not ties.isdisjoint(_ties(record))} - tied
             if not more:
                 break
             tied |= more
@@ -72,11 +82,11 @@ class Snapshot:
 
     def _spanned(self, nodes: Iterable[Node]) -> set[str]:
         spans: set[tuple[str, int, int]] = set()
-        for node in nodes:
-            _, launch, attempt, *_ = self.records.get(node, Record())
-            spans.update(launch.peers if launch else (), [(node.nodeset, *attempt.span)] if attempt else ())
+        bound = ((node.nodeset, record) for node in nodes if (record := self._bound.get(node)))
+        for nodeset, launch, attempt in {(name, record.launch, record.attempt) for name, record in bound}:
+            spans.update(launch.peers if launch else (), [(nodeset, *attempt.span)] if attempt else ())
         return {
-            _path(Node(nodeset, block * BLOCK))
+            _path((nodeset, block))
             for nodeset, first, last in spans
             for block in range(first // BLOCK, last // BLOCK + 1)
         }
@@ -101,28 +111,30 @@ class Snapshot:
                 logs.error(
                     "a block cannot be read, so its nodes are left alone", block=path, error=str(error)
                 )
+        self._bound = {n: r for n, r in self.records.items() if r.attempt or (r.launch and r.launch.peers)}
 
     @property
     def whole(self) -> bool:
         return not self._unreadable
 
     def readable(self, nodes: Iterable[Node]) -> set[Node]:
-        return set(nodes) if self.whole else {node for node in nodes if _path(node) not in self._unreadable}
+        if self.whole:
+            return set(nodes)
+        return {node for node in nodes if _path((node.nodeset, node.number // BLOCK)) not in self._unreadable}
 
     def save(
         self, changed: Mapping[Node, Record], in_flight: Mapping[str, int], shortages: dict[str, Shortage]
     ) -> None:
         """Raises Conflict. Attempts and their count change in one commit, which is the last."""
-        blocks: dict[str, dict[Node, Record]] = defaultdict(dict)
-        paths = {_path(node) for node in changed}
-        for node, record in {**self.records, **changed}.items() if paths else ():
-            if _path(node) in paths:
-                blocks[_path(node)][node] = record
-        with_attempts = {
-            _path(n) for n, r in changed.items() if r.attempt != self.records.get(n, Record()).attempt
-        }
-        rest = [self._write(path, blocks[path]) for path in sorted(paths - with_attempts)]
-        last = [self._write(path, blocks[path]) for path in sorted(with_attempts)]
+        stored = self.records
+        records = {**stored, **changed} if changed else {}
+        with_attempts = _blocks(
+            n
+            for n, r in changed.items()
+            if r.attempt is not (old := stored.get(n, BLANK).attempt) and r.attempt != old
+        )
+        rest = [self._write(block, records) for block in sorted(_blocks(changed) - with_attempts)]
+        last = [self._write(block, records) for block in sorted(with_attempts)]
         if (in_flight, shortages) != (self.in_flight, self.shortages):
             text = _SHORTAGES.dump_json(shortages).decode()
             fields = {"version": VERSION, "attempts": dict(in_flight), "shortages": text}
@@ -133,14 +145,24 @@ class Snapshot:
         if rest or last:
             self._documents.commit(rest + last)
 
-    def _write(self, path: str, records: Mapping[Node, Record]) -> Write:
-        nodeset = next(iter(records)).nodeset
-        lists: dict[str, Any] = {}
-        for position, field in enumerate(Record._fields):
-            values = ((node, record[position]) for node, record in records.items() if record[position])
-            lists[field] = runs_by_nodeset(values).get(nodeset, [])
+    def _write(self, block: _BlockKey, records: Mapping[Node, Record]) -> Write:
+        (nodeset, number), path = block, _path(block)
+        first = number * BLOCK
+        rows = [records.get(node, _NONE) for node in span(nodeset, first, first + BLOCK - 1)]
+        lists: dict[str, Any] = {
+            field: list(_runs(first, column))
+            for field, column in zip(Record._fields, zip(*rows, strict=True), strict=True)
+        }
         data = _Block.model_construct(None, **lists).model_dump_json(exclude_defaults=True)
         return Write(path, {"version": VERSION, "nodeset": nodeset, "data": data}, self._revisions.get(path))
+
+
+def _runs(first: int, values: Iterable[object]) -> Iterator[tuple[int, int, object]]:
+    for value, same in groupby(values):
+        count = len(list(same))
+        if value:
+            yield first, first + count - 1, value
+        first += count
 
 
 def _ties(record: Record) -> list[object]:
@@ -150,9 +172,7 @@ def _ties(record: Record) -> list[object]:
 
 def _decode(nodeset: str, data: str) -> dict[Node, Record]:
     block = _Block.model_validate_json(data)
-    launches, attempts = dict(spread(nodeset, block.launch)), dict(spread(nodeset, block.attempt))
-    machines, fences = dict(spread(nodeset, block.machine)), dict(spread(nodeset, block.fence))
-    return {
-        node: Record(want, launches.get(node), attempts.get(node), machines.get(node), fences.get(node))
-        for node, want in spread(nodeset, block.want)
-    }
+    wants = dict(spread(nodeset, block.want))
+    others = (block.launch, block.attempt, block.machine, block.fence)
+    columns = (map(dict(spread(nodeset, runs)).get, wants) for runs in others)
+    return dict(zip(wants, map(_new_record, zip(wants.values(), *columns, strict=True)), strict=True))

@@ -7,6 +7,7 @@ from functions.errors import Cause, CloudError
 from functions.machines import (
     FORGOTTEN,
     Api,
+    Batch,
     Json,
     Listing,
     Machine,
@@ -69,18 +70,25 @@ class Vms:
         instance = unless_missing(self._compute, "instances.get", self._in(zone) | {"instance": name})
         return self._machine(instance) if instance else None
 
+    def get_all(
+        self, places: Sequence[tuple[str, str]], batch: Batch
+    ) -> Sequence[Machine | CloudError | None]:
+        replies = batch("instances.get", [self._in(zone) | {"instance": name} for zone, name in places])
+        return [_failure(each) if isinstance(each, CloudError) else self._machine(each) for each in replies]
+
     def _is_ours(self, instance: Json) -> bool:
         return bool(instance.get("labels", {}).get(CLUSTER_LABEL) == self._cluster.name)
 
     def _machine(self, instance: Json) -> Machine:
         name, status = instance["name"], instance.get("status", "")
         labels, zone = instance.get("labels", {}), last_part(instance["zone"])
-        gpus = sum(each.get("acceleratorCount", 0) for each in instance.get("guestAccelerators", ()))
+        cards, nics = instance.get("guestAccelerators"), instance.get("networkInterfaces")
+        gpus = sum(each.get("acceleratorCount", 0) for each in cards) if cards else 0
         kind = last_part(instance.get("machineType", "")), gpus, labels.get(GROUP_LABEL, "")
-        address = (instance.get("networkInterfaces") or [{}])[0].get("networkIP")
+        address, cluster = nics[0].get("networkIP") if nics else None, self._cluster.name
         return Machine(
             MachineRef("vm", zone, name, instance["id"], generation_of(labels), *kind),
-            node_names.parse(self._cluster.name, name) if self._is_ours(instance) else None,
+            node_names.parse(cluster, name) if labels.get(CLUSTER_LABEL) == cluster else None,
             _PHASES.get(status, Phase.BOOTING),
             status,
             (address,) if address else (),
@@ -158,14 +166,24 @@ class Vms:
 
     def delete(self, machine: MachineRef) -> None:
         if not machine.group or not self._groups.delete_vm(machine):
-            # By id: a late delete by name would hit the node's next VM.
-            unless_missing(
-                self._compute, "instances.delete", self._in(machine.zone) | {"instance": machine.id}
-            )
+            unless_missing(self._compute, "instances.delete", self._to_delete(machine))
+
+    def delete_all(self, machines: Sequence[MachineRef], batch: Batch) -> Sequence[CloudError | None]:
+        """For those that are in no group."""
+        replies = batch("instances.delete", [self._to_delete(machine) for machine in machines])
+        return [_failure(each) if isinstance(each, CloudError) else None for each in replies]
+
+    def _to_delete(self, machine: MachineRef) -> Json:
+        """By id: a late delete by name would hit the node's next VM."""
+        return self._in(machine.zone) | {"instance": machine.id}
 
     def console(self, machine: MachineRef) -> str | None:
         params = self._in(machine.zone) | {"instance": machine.id, "start": str(-MAX_CONSOLE)}
         return str(self._compute("instances.getSerialPortOutput", params).get("contents", ""))
+
+
+def _failure(error: CloudError) -> CloudError | None:
+    return None if error.cause is Cause.MISSING else error
 
 
 def _lost_its_policy(attempt: Attempt, error: CloudError) -> bool:

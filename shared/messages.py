@@ -1,12 +1,12 @@
 """What travels over Pub/Sub: events from the controller, and feedback to it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
 from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from shared import hostlist, nodes
 from shared.hostlist import MAX_NAMES
@@ -25,10 +25,11 @@ MAX_READY = 1_000
 EventKind = Literal["resume", "suspend", "sync"]
 FeedbackKind = Literal["queued", "up", "failed", "lost", "gone", "ahead", "double", "console"]
 
+_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _Stamp = Annotated[int, Field(ge=0, le=MAX_STAMP)]
 _Number = Annotated[int, Field(ge=0, lt=10**9)]
 _Nodeset = Annotated[str, Field(pattern=f"^{nodes.NAME_PATTERN}$", max_length=63)]
-_Address = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
+_Address = Annotated[str, Field(pattern=rf"^({_OCTET}\.){{3}}{_OCTET}$")]
 _Word = Annotated[int, Field(ge=0, lt=2**32)]
 _Time = Annotated[float, Field(allow_inf_nan=False)]
 # first, last, stamp, floor, job, unjoined, answered; and where either is known, minutes and beside
@@ -119,7 +120,10 @@ class _FeedbackMessage(_Message):
 
     @model_validator(mode="after")
     def _names_nodes(self) -> Self:
-        if any(nodes.parse("c", item.node.name("c")) != item.node for item in self.feedback):
+        numbers = [item.node.number for item in self.feedback]
+        extremes = {Node(item.node.nodeset, 0) for item in self.feedback}
+        extremes.update(Node("n", pick(numbers)) for pick in (min, max) if numbers)
+        if any(nodes.parse("c", node.name("c")) != node for node in extremes):
             raise ValueError("no node can have such a name")
         for notice in self.notices:
             hostlist.split(notice.nodes)
@@ -127,14 +131,14 @@ class _FeedbackMessage(_Message):
 
 
 def encode_event(cluster: str, event: Event) -> bytes:
-    rows = (
-        (node, (*want[:4], node in event.answered, *(want[4:] if want.minutes or want.beside >= 0 else ())))
-        for node, want in event.wants.items()
-    )
-    wants = {
-        nodeset: [(first, last, *row) for first, last, row in runs]
-        for nodeset, runs in nodes.runs_by_nodeset(rows).items()
-    }
+    wants: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+    for answered in (False, True):
+        some = (pair for pair in event.wants.items() if (pair[0] in event.answered) is answered)
+        for nodeset, runs in nodes.runs_by_nodeset(some).items():
+            wants[nodeset] += [
+                (first, last, *want[:4], answered, *(want[4:] if want.minutes or want.beside >= 0 else ()))
+                for first, last, want in runs
+            ]
     message = {"version": VERSION, "cluster": cluster, "kind": event.kind, "wants": wants}
     message |= {key: value for key, value in (("probe", event.probe), ("ready", event.ready)) if value}
     return json.dumps(message, separators=(",", ":")).encode()
@@ -146,7 +150,7 @@ def decode_event(cluster: str, data: bytes) -> Event:
     answered: set[Node] = set()
     for nodeset, runs in message.wants.items():
         for first, last, stamp, floor, job, unjoined, is_answered, *rest in runs:
-            run = dict(nodes.spread(nodeset, [(first, last, Want(stamp, floor, job, unjoined, *rest))]))
+            run = dict.fromkeys(nodes.span(nodeset, first, last), Want(stamp, floor, job, unjoined, *rest))
             wants.update(run)
             answered.update(run if is_answered else ())
     return Event(message.kind, wants, frozenset(answered), message.probe, message.ready)

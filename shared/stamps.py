@@ -30,6 +30,8 @@ class Want(NamedTuple):
 
     def merge(self, other: "Want") -> "Want":
         """The same in any order and with any repeats."""
+        if self == other or (other.stamp > self.stamp and other.floor >= self.floor):
+            return other
         newest, floor = max(self, other, key=_rank), max(self.floor, other.floor)
         return newest if newest.floor == floor else newest._replace(floor=floor)
 

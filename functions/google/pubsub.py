@@ -4,7 +4,7 @@ from functools import cache
 
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
-from google.cloud.pubsub_v1 import PublisherClient
+from google.cloud.pubsub_v1 import PublisherClient, types
 
 from functions.errors import Cause, CloudError
 
@@ -13,7 +13,7 @@ _TIMEOUT = 20.0
 
 @cache
 def _client() -> PublisherClient:
-    return PublisherClient()
+    return PublisherClient(types.BatchSettings(max_latency=0))  # no other message is coming
 
 
 def publish(topic: str, data: bytes) -> None:

@@ -19,9 +19,9 @@ from requests.adapters import HTTPAdapter
 
 from functions import errors
 from functions.errors import Cause, CloudError
+from functions.google import direct
 from functions.machines import Json
 
-CONNECTIONS = 32
 _TIMEOUT = 30.0
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -52,6 +52,8 @@ _Classify = Callable[[int, Iterable[str], str], CloudError]
 
 
 def compute(method: str, params: Json, body: Json | None = None) -> Json:
+    if method == "instances.aggregatedList":
+        return direct.list_instances(params)
     endpoint = os.environ.get("TIDEGATE_COMPUTE_ENDPOINT")
     with _translated(errors.from_compute):
         if method in _PREVIEWS:
@@ -94,7 +96,7 @@ def _client(kind: Any, endpoint: str | None) -> Any:
     credentials = AnonymousCredentials() if endpoint and endpoint.startswith("http://") else None
     client = kind(credentials=credentials, transport="rest", client_options={"api_endpoint": endpoint})
     for scheme in ("http://", "https://"):
-        client.transport._session.mount(scheme, HTTPAdapter(pool_maxsize=CONNECTIONS))
+        client.transport._session.mount(scheme, HTTPAdapter(pool_maxsize=direct.CONNECTIONS))
     return client
 
 

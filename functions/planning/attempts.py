@@ -1,7 +1,6 @@
 """An attempt from its first send to its end, and what each cause of failure leads to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from functions.errors import Cause, CloudError
 from functions.machines import Outcome
@@ -12,6 +11,7 @@ from shared.clock import backoff
 from shared.config.nodesets import Offer
 from shared.messages import one_line
 from shared.nodes import Node
+from shared.speed import replace
 
 RESEND_AFTER = 10.0
 _RETRIES_OF_AN_OFFER = 4
@@ -51,7 +51,8 @@ def advance(plan: Plan, facts: Facts) -> None:
             plan.sends.append(Send(following, tuple(nodes)))
         plan.waiting.update(nodes)
         for node in nodes if reply or following != attempt else ():
-            record = plan.records[node]._replace(attempt=following)
+            want, launch, _, machine, fence = plan.records[node]
+            record = Record(want, launch, following, machine, fence)
             if reply and reply.error and (launch := _waiting_for(attempt, record)):
                 record = record._replace(launch=with_error(launch, attempt.offer, reply.error))
             plan.records[node] = record

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from functions.errors import CloudError
 from functions.machines import Listing, Machine, Outcome
@@ -51,16 +52,35 @@ class Facts:
 
     def gap(self, node: Node, record: Record) -> str:
         """Why the node could have a machine that was not seen; empty if it could not."""
+        key = _kinds_key(node, record)
+        if key not in self._gaps:
+            self._gaps[key] = self._gap(node, record)
+        return self._gaps[key]
+
+    @cached_property
+    def _gaps(self) -> dict[tuple[object, ...], str]:
+        return {}
+
+    def _gap(self, node: Node, record: Record) -> str:
         nodeset = self.cluster.nodesets.get(node.nodeset)
         zones = nodeset.all_zones if nodeset else frozenset()
-        for kind in kinds_of(self.cluster, node, record):
+        for kind in _kinds_of(self.cluster, node, record):
             listing = self.listings.get(kind, Listing(failure="machines have not been listed"))
             if gap := listing.gap(zones or listing.unreachable):
                 return gap
         return ""
 
 
-def kinds_of(cluster: Cluster, node: Node, record: Record) -> set[Kind]:
+def _kinds_key(node: Node, record: Record) -> tuple[object, ...]:
+    return node.nodeset, record.machine and record.machine.kind, record.attempt and record.attempt.offer.kind
+
+
+def all_kinds(cluster: Cluster, records: Mapping[Node, Record]) -> set[Kind]:
+    unlike = {_kinds_key(node, record): (node, record) for node, record in records.items()}
+    return {kind for node, record in unlike.values() for kind in _kinds_of(cluster, node, record)}
+
+
+def _kinds_of(cluster: Cluster, node: Node, record: Record) -> set[Kind]:
     """Where to look for the node's machines. The record knows even when the config has moved on."""
     nodeset = cluster.nodesets.get(node.nodeset)
     kinds: set[Kind] = {nodeset.machine_kind if nodeset else "vm"}
@@ -72,10 +92,13 @@ def kinds_of(cluster: Cluster, node: Node, record: Record) -> set[Kind]:
 
 
 def open_attempts(records: Mapping[Node, Record]) -> dict[Attempt, list[Node]]:
-    members = defaultdict(list)
+    members: dict[Attempt, list[Node]] = defaultdict(list)
+    last, theirs = None, list[Node]()
     for node, record in records.items():
-        if record.attempt:
-            members[record.attempt].append(node)
+        if attempt := record.attempt:
+            if attempt is not last:
+                last, theirs = attempt, members[attempt]
+            theirs.append(node)
     return {attempt: sorted(nodes) for attempt, nodes in members.items()}
 
 

@@ -3,16 +3,16 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from functions.errors import Cause, CloudError
 from functions.planning import choices, jobs, limits, notices, shortages
 from functions.planning.attempts import RESEND_AFTER, with_error
 from functions.planning.choices import Demand
 from functions.planning.facts import Facts, Plan, Send
-from functions.records import Attempt, Launch, Stage
+from functions.records import Attempt, Launch, Record, Stage
 from shared.config.nodesets import Offer
 from shared.nodes import Node
+from shared.speed import replace
 
 # Google's limits.
 _VMS_IN_A_REQUEST = 5_000
@@ -21,11 +21,10 @@ _SHORTEST_FLEX, _LONGEST_FLEX = 600, 7 * 86_400
 
 
 def begin(ready: Collection[Node], plan: Plan, facts: Facts) -> None:
-    if ready:
-        launcher = _Launcher(plan, facts)
-        for nodes, job in launcher.demands(ready):
-            while nodes:
-                nodes = launcher.serve(nodes, job)
+    launcher = _Launcher(plan, facts)
+    for nodes, job in launcher.demands(ready):
+        while nodes:
+            nodes = launcher.serve(nodes, job)
 
 
 def _digest(*parts: object) -> str:
@@ -51,26 +50,29 @@ class _Launcher:
             waiting = sorted(node for node, each in job.items() if each.peers and each.stage is Stage.WAITING)
             if waiting and all(node in ready for node in waiting):
                 found.append((waiting, job))
-        singles = defaultdict(list)
+        singles, records = defaultdict(list), self._plan.records
         for node in sorted(ready):
-            launch = self._launch(node)
-            if launch.stage is Stage.WAITING and not launch.peers:
+            launch = records[node].launch
+            if launch and not launch.peers and launch.stage is Stage.WAITING:
                 singles[launch.stamp, node.nodeset, launch.tried, self._near(node)].append(node)
         found += [(nodes, {}) for nodes in singles.values()]
         return sorted(found, key=lambda pair: (self._launch(pair[0][0]).stamp, pair[0][0]))
 
     def _near(self, node: Node) -> str:
-        machines = self._facts.machines.get(Node(node.nodeset, self._plan.records[node].want.beside), ())
+        if (beside := self._plan.records[node].want.beside) < 0:
+            return ""
+        machines = self._facts.machines.get(Node(node.nodeset, beside), ())
         return next((machine.ref.zone for machine in machines if machine.live), "")
 
     def _demand(self, nodes: Sequence[Node], job: Mapping[Node, Launch]) -> Demand:
         parts: dict[str, list[Node]] = defaultdict(list)
-        tried: dict[str, frozenset[int]] = defaultdict(frozenset)
         for node in nodes:
             parts[node.nodeset].append(node)
-            tried[node.nodeset] = tried[node.nodeset].union(self._launch(node).tried)
+        records = self._plan.records
+        unlike = {name: set(filter(None, (records[n].launch for n in part))) for name, part in parts.items()}
+        tried = {name: frozenset(n for launch in some for n in launch.tried) for name, some in unlike.items()}
         zone = next((launch.zone for launch in job.values() if launch.zone), "")
-        began = max(self._launch(node).began for node in nodes)
+        began = max(launch.began for some in unlike.values() for launch in some)
         return Demand(parts, Counter(node.nodeset for node in job), tried, began, zone, self._near(nodes[0]))
 
     def serve(self, nodes: Sequence[Node], job: Mapping[Node, Launch]) -> Sequence[Node]:
@@ -185,7 +187,8 @@ class _Launcher:
         if in_bulk or limits.exist(facts.cluster):
             plan.in_flight[attempt.id] = in_bulk
         for node in nodes:
-            plan.records[node] = plan.records[node]._replace(attempt=attempt)
+            want, launch, _, machine, fence = plan.records[node]
+            plan.records[node] = Record(want, launch, attempt, machine, fence)
         plan.sends.append(Send(attempt, tuple(nodes)))
         notices.add("asked", nodes, attempt.generation, offer, None, plan, facts)
         return True

@@ -1,7 +1,6 @@
 """One node's life: which of its machines stay, and how its launch stands."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from functions.machines import Machine, Phase
@@ -10,6 +9,7 @@ from functions.records import Launch, MachineRef, Record, Stage
 from shared.config.model import GIVE_UP_SHARE
 from shared.messages import one_line
 from shared.nodes import Node
+from shared.speed import replace
 
 
 class Life(NamedTuple):
@@ -25,9 +25,32 @@ def released(machine: Machine, record: Record) -> bool:
     return generation < record.want.floor
 
 
+def advance_all(plan: Plan, facts: Facts) -> dict[Node, Life]:
+    """Nodes that have no machine, and differ only in their jobs, all fare like the first of them."""
+    sizes = {name: each.size for name, each in facts.cluster.nodesets.items() if each.hosts == 1}
+    firsts: dict[tuple[object, ...], tuple[Life, Record, bool]] = {}
+    found, records = {}, plan.records
+    for node, (want, launch, attempt, machine, fence) in list(records.items()):
+        if machine or fence or node in facts.machines or node.number >= sizes.get(node.nodeset, 0):
+            found[node] = advance(node, plan, facts)
+            continue
+        key = node.nodeset, want.stamp, want.floor, launch, attempt
+        if first := firsts.get(key):
+            found[node], record, waits = first
+            records[node] = record if record.want is want else Record(want, record.launch, attempt)
+            if waits:
+                plan.waiting.add(node)
+        else:
+            found[node] = advance(node, plan, facts)
+            firsts[key] = found[node], records[node], node in plan.waiting
+    return found
+
+
 def advance(node: Node, plan: Plan, facts: Facts) -> Life:
     record = plan.records[node]
     machines = facts.machines.get(node, ())
+    if _runs_as_it_should(record, machines) and not facts.gap(node, record):
+        return Life(machines, False, False)
     live = [machine for machine in machines if machine.live and not released(machine, record)]
     _remove(node, record, machines, plan)
 
@@ -85,6 +108,21 @@ def advance(node: Node, plan: Plan, facts: Facts) -> Life:
     plan.watching |= watching
     ready = bool(waits and launch and not obstacle and not record.attempt and facts.now >= launch.due)
     return Life(live, not obstacle, ready)
+
+
+def _runs_as_it_should(record: Record, machines: Sequence[Machine]) -> bool:
+    """The usual case, in which the rest of `advance` would change nothing."""
+    want, launch, attempt, last, fence = record
+    return bool(
+        launch
+        and last
+        and not (attempt or fence)
+        and len(machines) == 1
+        and machines[0].usable
+        and machines[0].ref.id == last.id
+        and launch.stage is Stage.RUNNING
+        and want.floor < want.stamp == launch.stamp <= last.generation
+    )
 
 
 def _can_take_a_machine(launch: Launch) -> bool:

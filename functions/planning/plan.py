@@ -15,10 +15,11 @@ def make(records: Mapping[Node, Record], facts: Facts) -> Plan:
     plan = Plan(dict(records), dict(facts.in_flight), shortages.remembered(facts))
     fences.release(plan, facts)
     attempts.advance(plan, facts)
-    found = {node: lives.advance(node, plan, facts) for node in records}
+    found = lives.advance_all(plan, facts)
     jobs.keep_together(plan)
-    launches.begin({node for node, life in found.items() if life.ready}, plan, facts)
-    jobs.keep_together(plan)
+    if ready := {node for node, life in found.items() if life.ready}:
+        launches.begin(ready, plan, facts)
+        jobs.keep_together(plan)
     fences.hold(plan, facts)
     told = (feedback.about(node, plan.records[node], life, facts) for node, life in found.items())
     plan.feedback = [item for item in told if item]
@@ -28,8 +29,9 @@ def make(records: Mapping[Node, Record], facts: Facts) -> Plan:
 def ahead(synced: Mapping[Node, Want], records: Mapping[Node, Record], facts: Facts) -> Iterator[Feedback]:
     """The nodes of which the cloud knows more than a sync, which holds the whole ledger, does."""
     for node, record in records.items():
-        generations = [machine.ref.generation for machine in facts.machines.get(node, ())]
-        highest = max([record.want.stamp, *generations])
+        highest = record.want.stamp
+        for machine in facts.machines.get(node, ()):
+            highest = max(highest, machine.ref.generation)
         if node in synced:
             behind = highest > synced[node].stamp
         else:

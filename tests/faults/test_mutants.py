@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from functions.machines import unless_missing
 from functions.planning import attempts, fences, launches, lives
 from functions.records import Fence
 from functions.vms import Vms
@@ -22,10 +21,9 @@ def _histories():
 
 
 def test_deleting_by_name_is_caught(monkeypatch):
-    def delete(self, machine):
-        unless_missing(self._compute, "instances.delete", self._in(machine.zone) | {"instance": machine.name})
-
-    monkeypatch.setattr(Vms, "delete", delete)
+    monkeypatch.setattr(
+        Vms, "_to_delete", lambda self, machine: self._in(machine.zone) | {"instance": machine.name}
+    )
     with pytest.raises(Broken, match="a busy node was deleted"):
         sweep(STORIES["suspend of VMs"], "freeze")
 

@@ -10,15 +10,15 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import functions
-from shared import hostlist, names, nodes
+from shared import names, nodes
 from shared.config.model import Cluster
-from shared.nodes import Node
 from tidegate.cli import one_machine
 from tidegate.cli.local_slurm import LocalSlurm
 from tidegate.controller import slurm_files
@@ -159,12 +159,11 @@ class Stack:
         cluster, folder = self._cluster, self._slurm_dir
         self.hooks = {hook: slurm_files.hook_path(folder, hook) for hook in slurm_files.HOOKS}
         if not self._real_slurm:
-            all_names = (
-                Node(n, i).name(cluster.name)
-                for n, each in cluster.nodesets.items()
-                for i in range(each.size)
+            every = (
+                node for name, each in cluster.nodesets.items() for node in nodes.span(name, 0, each.size - 1)
             )
-            stand_in = StandIn(folder, all_names, self._expand, self._fold)
+            spelling = partial(nodes.expand, cluster.name), partial(nodes.fold, cluster.name)
+            stand_in = StandIn(folder, self.logs / "scontrol.log", every, *spelling)
             self._exit.callback(stand_in.close)
             self.env["TIDEGATE_SLURM_BIN"] = str(folder)
             self._write_hooks(stand_in.wrap)
@@ -183,13 +182,6 @@ class Stack:
                 wrap(hook, slurm_files.hook_script(hook, self.state_dir, self._cluster.config_url, env))
             )
             path.chmod(0o755)
-
-    def _expand(self, expression: str) -> list[str]:
-        return list(hostlist.expand(expression, f"{self._cluster.name}-"))
-
-    def _fold(self, hosts: Iterable[str]) -> str:
-        cluster = self._cluster.name
-        return nodes.fold(cluster, filter(None, (nodes.parse(cluster, host) for host in hosts)))
 
     def start_agent(self) -> None:
         wake = self.state_dir / "agent.wake"

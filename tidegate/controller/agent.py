@@ -67,18 +67,16 @@ class Agent:
         self._history.write(happenings, self._clock.now())
         return happenings
 
-    def _publishable(self) -> dict[Node, Entry]:
+    def _entries(self) -> dict[Node, Entry]:
         with self._ledger.open(self.cluster) as state:
-            return {
-                node: self._memory.with_floor(node, entry)
-                for node, entry in state.entries.items()
-                if entry.stamp and not self._memory.doubts(node, entry)
-            }
+            return dict(state.entries)
 
     def publish_changes(self) -> None:
-        entries = self._publishable()
-        changed = {n: e for n, e in entries.items() if e.stamp != self._published.get(n, 0) and not e.report}
-        known = self._details.wants(self.cluster, entries) if changed else {}
+        entries, published = self._entries(), self._published
+        changed = self._memory.trusted(
+            {n: e for n, e in entries.items() if not e.report and e.stamp != published.get(n, 0)}
+        )
+        known = self._details.wants(self.cluster, changed, entries) if changed else {}
         kinds: tuple[tuple[EventKind, bool], ...] = (("resume", True), ("suspend", False))
         for kind, up in kinds:
             if part := {node: entry for node, entry in changed.items() if entry.up == up}:
@@ -89,11 +87,13 @@ class Agent:
                 self._history.add(Happening(kind=f"published {kind}", at=self._clock.now()), stamps)
                 logs.about(self.cluster.name, wants, f"published: {kind}")
 
-    def publish_sync(self) -> None:
-        entries = self._publishable()
+    def publish_sync(self) -> int:
+        """Returns the number of wants."""
+        entries = self._memory.trusted(self._entries())
         answered = frozenset(node for node, entry in entries.items() if entry.answered)
         ready = tuple(self._ready.popleft() for _ in range(len(self._ready)))
-        self._send(Event("sync", self._details.wants(self.cluster, entries), answered, ready=ready))
+        self._send(Event("sync", self._details.wants(self.cluster, entries, entries), answered, ready=ready))
+        return len(entries)
 
     def _send(self, event: Event) -> None:
         self._publish(event.kind, encode_event(self.cluster.name, event))

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from shared.nodes import Node
+from shared.speed import replace
 from tidegate.controller.entries import Entry
 from tidegate.controller.slurm import PARKED, Step
 from tidegate.controller.states import OUR_REASON, NodeState
@@ -111,7 +112,8 @@ class _Comparison:
                 self._order(Step.DRAIN, host, drains[host.number])
             elif at_rest and state.powering_down:
                 self._order(Step.UNDRAIN, host)  # a recovery was cut short, and left it DOWN
-        self._change(replace(self._entry, drains=tuple(sorted(drains.items()))))
+        if drains or self._entry.drains:
+            self._change(replace(self._entry, drains=tuple(sorted(drains.items()))))
 
     def _when_let_go(self) -> None:
         entry, setting = self._entry, self._setting

@@ -1,10 +1,11 @@
 """What the ledger holds about a node, and about a nodeset."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from shared.clock import backoff
 from shared.nodes import Node
+from shared.speed import replace
 from shared.stamps import Want
 
 
@@ -64,13 +65,18 @@ class Entry:
         return self.report in ("up", "gone")
 
     def host_nodes(self, lead: Node) -> list[Node]:
-        return [Node(lead.nodeset, lead.number + offset) for offset in range(self.hosts)]
+        return (
+            [lead]
+            if self.hosts == 1
+            else [Node(lead.nodeset, lead.number + offset) for offset in range(self.hosts)]
+        )
 
     def _restamped(self, stamp: int, floor: int) -> "Entry":
-        return Entry(
-            stamp,
-            floor,
-            self.hosts,
+        return replace(
+            _BLANK,
+            stamp=stamp,
+            floor=floor,
+            hosts=self.hosts,
             drains=self.drains,
             rest_until=self.rest_until,
             setbacks=self.setbacks,
@@ -97,6 +103,9 @@ class Entry:
             wait = backoff(self.setbacks + 1, jitter=1.0, first=5.0, longest=300.0)
             entry = replace(entry, setbacks=self.setbacks + 1, retry_at=now + wait)
         return entry
+
+
+_BLANK = Entry()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 from google.api_core.exceptions import DeadlineExceeded, GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
-from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient
+from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient, types
 from google.cloud.storage import Blob, Client
 
 from shared import names
@@ -25,7 +25,7 @@ class PubSub:
 
     @cached_property
     def _publisher(self) -> PublisherClient:
-        return PublisherClient()
+        return PublisherClient(types.BatchSettings(max_latency=0))
 
     @cached_property
     def _subscriber(self) -> SubscriberClient:

@@ -1,12 +1,12 @@
 """Taking one message from the cloud into the ledger, the history and the record of machines' lives."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from shared import nodes
 from shared.config.model import Cluster
 from shared.messages import Answer
 from shared.nodes import Node
+from shared.speed import replace
 from tidegate.controller import lives, reports
 from tidegate.controller.entries import Entry, Life
 from tidegate.controller.history import Happening, History

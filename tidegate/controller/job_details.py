@@ -15,29 +15,37 @@ class JobDetails:
         self._slurm = slurm
         self._known: dict[Node, Want] = {}
 
-    def wants(self, cluster: Cluster, entries: Mapping[Node, Entry]) -> dict[Node, Want]:
+    def wants(
+        self, cluster: Cluster, some: Mapping[Node, Entry], every: Mapping[Node, Entry]
+    ) -> dict[Node, Want]:
         """Asks Slurm once for each stamp, and only where the answer could change the launch."""
-        wants = {node: entry.want for node, entry in entries.items()}
-        known = {n: want for n, want in self._known.items() if n in wants and want.stamp == wants[n].stamp}
-        warm = {node for node, entry in entries.items() if entry.up and entry.given}
-        spread = {node.nodeset for node in warm}
+        wants, last = {}, None
+        for node, entry in some.items():
+            if entry is not last:
+                last, want = entry, entry.want
+            wants[node] = want
+        known = {n: want for n, want in self._known.items() if n in every and want.stamp == every[n].stamp}
+        warm = {node for node, entry in every.items() if entry.given and entry.up}
+        spread = {
+            name
+            for name in {node.nodeset for node in warm} & cluster.nodesets.keys()
+            if len(cluster.nodesets[name].all_zones) > 1
+        }
+        timed = {name for name, nodeset in cluster.nodesets.items() if nodeset.has_flex_start}
         new = {
-            node: entry.want
-            for node, entry in entries.items()
-            if entry.up
-            and entry.report in ("", "queued")
+            node: wants[node]
+            for node, entry in (some.items() if spread or timed else ())
+            if entry.report in ("", "queued")
+            and entry.up
             and node not in known
-            and (nodeset := cluster.nodeset_of(node))
-            and (
-                nodeset.has_flex_start
-                or (entry.jobs and node.nodeset in spread and len(nodeset.all_zones) > 1)
-            )
+            and (node.nodeset in timed or (entry.jobs and node.nodeset in spread))
+            and cluster.nodeset_of(node)
         }
         if new:
             self._look_up(cluster, new, warm)
-        self._known = known | new
-        for node, want in (known | new).items():
-            wants[node] = wants[node]._replace(minutes=want.minutes, beside=want.beside)
+        self._known = known = known | new
+        for node in known.keys() & wants.keys():
+            wants[node] = wants[node]._replace(minutes=known[node].minutes, beside=known[node].beside)
         return wants
 
     def _look_up(self, cluster: Cluster, wants: dict[Node, Want], warm: set[Node]) -> None:

@@ -1,10 +1,8 @@
 """The ledger: each node's entry, rebuilt from the journal's lines and changed by adding one."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +12,7 @@ from shared import logs, nodes
 from shared.config.model import Cluster
 from shared.hostlist import HostlistError
 from shared.nodes import Node
+from shared.speed import replace
 from shared.stamps import next_stamp
 from tidegate.controller import journal
 from tidegate.controller.entries import Entry, Health
@@ -22,6 +21,7 @@ from tidegate.controller.journal import Journal
 
 _SLACK = 256 * 1024  # bytes of lines to let pile up before the file is rewritten
 
+_BLANK = Entry()
 _Runs = dict[str, list[tuple[int, int, Entry | None]]]
 _RUNS = TypeAdapter(_Runs)
 _HEALTH = TypeAdapter(dict[str, Health])
@@ -59,7 +59,8 @@ class State:
         if entry := self.entries.get(lead):
             return entry
         nodeset = cluster.nodeset_of(lead)
-        return Entry(hosts=nodeset.hosts if nodeset and cluster.lead(lead) == lead else 1)
+        sliced = nodeset and nodeset.hosts > 1 and cluster.lead(lead) == lead
+        return Entry(hosts=nodeset.hosts) if nodeset and sliced else _BLANK
 
 
 class Ledger:
@@ -125,19 +126,30 @@ class Ledger:
                     kind=line.hook, at=at, nodes=line.nodes, stamp=stamp, jobs=line.jobs
                 )
             )
-        jobs = defaultdict(list)
-        for job, leads in sorted(
-            ((j, _leads(cluster, n)) for j, n in line.jobs), key=lambda pair: -len(pair[1])
-        ):
-            for lead in leads:
-                jobs[lead].append(job)
-        for lead in _leads(cluster, line.nodes):
-            entry = state.entry(cluster, lead)
-            if line.hook == "resume":
-                entry = entry if entry.up else replace(entry, hosts=cluster.nodesets[lead.nodeset].hosts)
-                state.entries[lead] = entry.stamped_up(line.counter, tuple(jobs.get(lead, ())))
-            elif line.hook:
-                state.entries[lead] = replace(entry, noted=line.hook)
+        if line.hook == "resume":
+            self._resume(cluster, line)
+        elif line.hook:
+            for lead in _leads(cluster, line.nodes):
+                state.entries[lead] = replace(state.entry(cluster, lead), noted=line.hook)
+
+    def _resume(self, cluster: Cluster, line: _Line) -> None:
+        state, jobs = self._state, dict[Node, tuple[int, ...]]()
+        resumed = _leads(cluster, line.nodes)
+        theirs = (
+            (job, resumed if hosts == line.nodes else _leads(cluster, hosts)) for job, hosts in line.jobs
+        )
+        for job, leads in sorted(theirs, key=lambda pair: -len(pair[1])):
+            shared = {lead: (*jobs[lead], job) for lead in leads if lead in jobs}
+            jobs |= dict.fromkeys(leads, (job,)) | shared
+        # Neighbours are mostly alike, and then share one entry.
+        last: tuple[object, ...] = ()
+        for lead in resumed:
+            old = state.entries.get(lead)
+            if (key := (old, lead.nodeset, jobs.get(lead, ()))) != last:
+                last, hosts = key, cluster.nodesets[lead.nodeset].hosts
+                entry = old if old and old.up else replace(old or _BLANK, hosts=hosts)
+                entry = entry.stamped_up(line.counter, key[2])
+            state.entries[lead] = entry
 
     def _save(self, before: Mapping[Node, Entry]) -> None:
         entries = self._state.entries
@@ -161,5 +173,10 @@ class Ledger:
         )
 
 
-def _leads(cluster: Cluster, hostlist: str) -> set[Node]:
-    return {cluster.lead(node) for node in nodes.expand(cluster.name, hostlist) if cluster.nodeset_of(node)}
+def _leads(cluster: Cluster, hostlist: str) -> Collection[Node]:
+    leads: dict[Node, None] = {}
+    for name, first, last in nodes.runs_in(cluster.name, hostlist):
+        if nodeset := cluster.nodesets.get(name):
+            some = nodes.span(name, first, min(last, nodeset.size - 1))
+            leads |= dict.fromkeys(some if nodeset.hosts == 1 else map(cluster.lead, some))
+    return leads

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from shared import nodes
 from shared.messages import Notice, one_line
 from shared.nodes import Node
+from shared.speed import replace
 from tidegate.controller.daily import Daily, Line
 from tidegate.controller.entries import Entry, Life
 

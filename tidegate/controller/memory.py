@@ -1,8 +1,9 @@
 """What the running agent knows of its own stamps, whatever becomes of the ledger."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 
 from shared.nodes import Node
+from shared.speed import replace
 from shared.stamps import next_stamp
 from tidegate.controller.entries import Entry
 
@@ -23,8 +24,13 @@ class Memory:
         self._floors[lead] = max(entry.floor, self._floors.get(lead, 0))
 
     def doubts(self, lead: Node, entry: Entry) -> bool:
-        return entry.up and entry.stamp < self._trusted_from.get(lead, self._first_stamp)
+        return entry.floor < entry.stamp < self._trusted_from.get(lead, self._first_stamp)
 
-    def with_floor(self, lead: Node, entry: Entry) -> Entry:
-        floor = self._floors.get(lead, 0)
-        return replace(entry, floor=floor) if entry.floor < floor < entry.stamp else entry
+    def trusted(self, entries: Mapping[Node, Entry]) -> dict[Node, Entry]:
+        """Those that may be published, each with the highest floor that is remembered."""
+        found = {}
+        for lead, entry in entries.items():
+            if entry.stamp and not self.doubts(lead, entry):
+                floor = self._floors.get(lead, 0)
+                found[lead] = replace(entry, floor=floor) if entry.floor < floor < entry.stamp else entry
+        return found

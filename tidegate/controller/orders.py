@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from shared import logs, nodes
 from shared.clock import Clock
 from shared.config.model import Cluster
 from shared.nodes import Node
+from shared.speed import replace
 from tidegate.controller.comparison import Order
 from tidegate.controller.entries import Entry
 from tidegate.controller.history import Happening, History

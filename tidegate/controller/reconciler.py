@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from shared.clock import Clock
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
 from shared.nodes import Node
+from shared.speed import replace
 from tidegate.controller import lives, pauses
 from tidegate.controller.comparison import Setting, Verdict, compare
 from tidegate.controller.entries import Entry, Health
@@ -20,6 +20,7 @@ from tidegate.controller.history import Happening, History
 from tidegate.controller.ledger import Ledger, State
 from tidegate.controller.memory import Memory
 from tidegate.controller.orders import Orders
+from tidegate.controller.quiet import Quiet
 from tidegate.controller.requeues import Requeues
 from tidegate.controller.site import SiteError
 from tidegate.controller.slurm import NoNodes, Slurm, SlurmError, Step
@@ -30,7 +31,6 @@ T = TypeVar("T")
 _HOOK_GRACE = 3.0  # between the two readings that stand in for a resume hook
 _LOOKUPS_PER_PASS = 200
 _CHANGING = f"{PAUSE_REASON} until Slurm has loaded the changed cluster.yaml"
-_PLAIN_OFF = frozenset(["idle", "cloud", "powered_down"])
 
 
 class Reconciler:
@@ -52,6 +52,8 @@ class Reconciler:
         self._transition = transition
         self._leaving: Mapping[Node, Node] = {}
         self._requeues = Requeues(slurm)
+        self._quiet = Quiet()
+        self._terms: dict[str, tuple[bool, float]] = {}
         # In memory on purpose: a restored ledger must not be able to vouch for its own down stamps.
         self._confirmed: dict[Node, int] = {}
         self._in_use_since: dict[Node, float] = {}
@@ -79,20 +81,23 @@ class Reconciler:
             if isinstance(error, NoNodes):  # the files may have to gain the cluster's first
                 self._while_safe(partial(self._transition.advance, {}))
             return False
+        self._terms = {name: _terms(cluster, name) for name in cluster.nodesets}
         lacked = self._look_up_the_rest(cluster, before, reading)
         with self._ledger.open(cluster) as state:
             now = self._clock.now()
-            leads = {
-                cluster.lead(n) for n, seen in reading.items() if _is_notable(cluster, state, n, seen, now)
-            }
+            leads = _notable(cluster, state, reading, now)
             for host in self._leaving.keys() & reading.keys():
                 lead = cluster.lead(host) if cluster.nodeset_of(host) else self._leaving[host]
                 leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
             verdicts = {}
-            for lead in sorted(leads | state.entries.keys()):
+            health = [(key, h, now < h.paused_until, now < h.cool_until) for key, h in state.health.items()]
+            quiet = self._quiet.among(
+                state.entries, reading, (cluster, state.known_since, self._leaving, health)
+            )
+            for lead in sorted((leads | state.entries.keys()) - quiet):
                 entry = state.entry(cluster, lead)
                 # A reading says nothing about a stamp that was made after it began.
-                if entry.stamp == before.get(lead, Entry()).stamp:
+                if entry.stamp == (before[lead].stamp if lead in before else 0):
                     verdicts[lead] = self._judge(cluster, state, lead, entry, reading, lacked)
             self._record(cluster, state, verdicts)
             _forget_departed(cluster, state, reading)
@@ -129,7 +134,7 @@ class Reconciler:
         missing = [
             [host for host in entry.host_nodes(lead) if host not in reading]
             for lead, entry in entries.items()
-            if entry.report != "gone" or entry.stale
+            if (lead not in reading or entry.hosts > 1) and (entry.report != "gone" or entry.stale)
         ]
         self._clock.chance.shuffle(missing := [hosts for hosts in missing if hosts])
         if missing:
@@ -159,17 +164,15 @@ class Reconciler:
         if any(host not in reading for host in expected):
             return Verdict(entry)
         now, nodeset = self._clock.now(), cluster.nodeset_of(lead)
-        partitions = cluster.partitions_of(lead.nodeset)
-        queues = any(map(cluster.queue_seconds, partitions))
+        exclusive, join_within = self._terms.get(lead.nodeset, (False, math.inf))
         leaving = lead in self._leaving
         setting = Setting(
             now,
             static=bool(nodeset and lead.number < nodeset.static_nodes),
-            # A flex-start machine ends with its first job's time limit.
-            exclusive=any(each.exclusive for each in partitions) or bool(nodeset and nodeset.has_flex_start),
+            exclusive=exclusive,
             paused=_CHANGING if leaving else pauses.reason(cluster, state, lead, now),
             leaving=leaving,
-            join_within=cluster.resume_timeout(lead.nodeset) if queues else math.inf,
+            join_within=join_within,
             confirmed=self._confirmed.get(lead) == entry.stamp,
             fresh=entry.as_of >= (state.known_since or math.inf),
             seen_in_use=now - self._in_use_since.get(lead, now) >= _HOOK_GRACE,
@@ -177,7 +180,10 @@ class Reconciler:
         )
         if not any(reading[host].powering_down for host in expected):
             self._confirmed.pop(lead, None)
-        return compare(entry, {host: reading[host] for host in expected}, setting)
+        verdict = compare(entry, {host: reading[host] for host in expected}, setting)
+        if lead in reading:
+            self._quiet.note(lead, entry, reading[lead], verdict, join_within < math.inf, now)
+        return verdict
 
     def _record(self, cluster: Cluster, state: State, verdicts: Mapping[Node, Verdict]) -> None:
         now = self._clock.now()
@@ -209,33 +215,50 @@ class Reconciler:
                 entry = entry.renewed(stamp)
             if verdict.stamp or verdict.vouched:
                 self._memory.trust(lead, entry)
-            if entry != old:
+            if entry is not old and entry != old:
                 state.entries[lead] = entry
         for (kind, seconds), stamps in news.items():
             self._history.add(Happening(kind=kind, at=now, seconds=seconds), stamps)
 
 
-def _is_notable(cluster: Cluster, state: State, node: Node, seen: NodeState, now: float) -> bool:
-    """Most of a large cluster is simply off, and needs no comparing."""
-    nodeset = cluster.nodeset_of(node)
-    if not nodeset:
-        return False
-    return (
-        seen.flags != _PLAIN_OFF
-        or node.number < nodeset.static_nodes
-        or bool(pauses.reason(cluster, state, node, now))
-    )
+def _terms(cluster: Cluster, name: str) -> tuple[bool, float]:
+    """A nodeset's `exclusive` and `join_within`. A flex-start machine ends with its first job's time limit."""
+    partitions = cluster.partitions_of(name)
+    exclusive = any(each.exclusive for each in partitions) or cluster.nodesets[name].has_flex_start
+    return exclusive, cluster.resume_timeout(name) if any(
+        map(cluster.queue_seconds, partitions)
+    ) else math.inf
+
+
+def _notable(cluster: Cluster, state: State, reading: Mapping[Node, NodeState], now: float) -> set[Node]:
+    """Those with no entry that need comparing. Most of a large cluster is simply off."""
+    static = {name: each.static_nodes for name, each in cluster.nodesets.items()}
+    held = any(each.held or now < max(each.paused_until, each.cool_until) for each in state.health.values())
+    return {
+        cluster.lead(node)
+        for node, seen in reading.items()
+        if node not in state.entries
+        and (
+            not seen.plain_off
+            or node.number < static.get(node.nodeset, 0)
+            or (held and pauses.reason(cluster, state, node, now))
+        )
+        and cluster.nodeset_of(node)
+    }
 
 
 def _forget_departed(cluster: Cluster, state: State, reading: Mapping[Node, NodeState]) -> None:
     """Drops the entries of nodes that have left the config, once nothing is left to do for them."""
-    for lead, entry in list(state.entries.items()):
-        departed = entry.report == "gone" and not entry.stale and not cluster.nodeset_of(lead)
-        if departed and (lead not in reading or reading[lead].flags == _PLAIN_OFF):
+    sizes = {name: each.size for name, each in cluster.nodesets.items()}
+    for lead in [lead for lead in state.entries if lead.number >= sizes.get(lead.nodeset, 0)]:
+        departed = state.entries[lead].report == "gone" and not state.entries[lead].stale
+        if departed and (lead not in reading or reading[lead].plain_off):
             del state.entries[lead]
 
 
 def _track_health(cluster: Cluster, state: State, lead: Node, old: Entry, new: Entry, now: float) -> None:
+    if (new.joined, new.unjoined) == (old.joined, old.unjoined):
+        return
     health = state.health.get(lead.nodeset, Health())
     if new.joined and not old.joined and (health.unjoined or health.last_failure):
         state.health[lead.nodeset] = replace(health, unjoined=(), last_failure="")

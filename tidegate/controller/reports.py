@@ -1,9 +1,8 @@
 """Taking the cloud's feedback into the ledger. `comparison` then acts on it, once it has read Slurm."""
 
-from dataclasses import replace
-
 from shared.config.model import Cluster
 from shared.messages import Feedback, one_line
+from shared.speed import replace
 from tidegate.controller.entries import Health
 from tidegate.controller.ledger import State
 

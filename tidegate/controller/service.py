@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from shared import logs
+from shared import logs, speed
 from shared.clock import Clock, backoff
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
@@ -26,6 +26,7 @@ from tidegate.controller.pulse import Pulse
 from tidegate.controller.recorder import Recorder
 
 _READ_SLURM_EVERY = 5.0
+_SYNCED_IN_A_SECOND = 2_500  # nodes; with a short --sync-seconds, the syncs of a large cluster would pile up
 _EXPECTED = (google.Unreachable, ConfigError, LedgerError, slurm.SlurmError, OSError)
 
 
@@ -88,7 +89,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     agent, pubsub = _connect(source.current(), state_dir, time.time())
     agent.transition.config = source.content
     recorder = Recorder(agent, state_dir, slurm.runner_for(agent.cluster))
-    to_publish, to_compare = threading.Event(), threading.Event()
+    hooked, to_publish, to_compare = threading.Event(), threading.Event(), threading.Event()
     listener = _Listener(ledger.wake_path, ledger.path if standby else None)
 
     def keep_lock() -> float:
@@ -105,12 +106,18 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
 
     def listen() -> float:
         if listener.wait():
+            hooked.set()
             to_publish.set()
-            to_compare.set()
         return 0
 
     def publish() -> float:
-        agent.publish_changes()
+        was_hooked = hooked.is_set()
+        hooked.clear()
+        try:
+            agent.publish_changes()
+        finally:
+            if was_hooked:  # only now, since a large comparison would hold up the resume
+                to_compare.set()
         return _READ_SLURM_EVERY
 
     def sync() -> float:
@@ -119,8 +126,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         agent.pulse.note(
             "read its config", source.refusal and f"the last working config is in use: {source.refusal}"
         )
-        agent.publish_sync()
-        return sync_seconds
+        return max(sync_seconds, agent.publish_sync() / _SYNCED_IN_A_SECOND)
 
     def receive(data: bytes) -> None:
         if agent.receive(data):
@@ -136,6 +142,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         # A slow Slurm is left alone for most of the time, unless a hook or feedback calls.
         return max(1.0 if told else min(_READ_SLURM_EVERY, sync_seconds / 2), 4 * (time.monotonic() - began))
 
+    speed.calm_the_collector()
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
         *([(keep_lock, None)] if standby else []),

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -222,5 +223,6 @@ class Slurm:
                     logs.info("a job could not be told why its nodes fail", job=int(number), error=str(error))
 
 
+@lru_cache(maxsize=10_000)  # so that a state which has not changed is the same object
 def _state(flags: str, reason: str) -> NodeState:
     return NodeState(frozenset(flags.lower().split("+")), reason)

@@ -50,6 +50,10 @@ class NodeState:
         return self._any("powered_down") and not self.has_job and not self._any("powering_down", "power_up")
 
     @cached_property
+    def plain_off(self) -> bool:
+        return self.flags == {"idle", "cloud", "powered_down"}
+
+    @cached_property
     def booting(self) -> bool:
         return self._any("powering_up")
 

@@ -67,7 +67,10 @@ class Control:
         self._locked: dict[str, Callable[[Json], object]] = {
             "GET /machines": lambda _: [_row(machine) for machine in scenario.machines.values()],
             "GET /disks": lambda _: list(cloud.compute.disks.values()),
-            "GET /calls": lambda _: list(scenario.calls),
+            "GET /calls": lambda query: [
+                each for each in scenario.calls if each["time"] >= float(query.get("since", 0))
+            ],
+            "GET /usage": lambda _: cloud.firestore.usage | {"largest_message": cloud.pubsub.largest_message},
             "GET /resources": lambda _: resources(cloud.compute, cloud.tpu),
             "POST /reservations": lambda body: cloud.compute.catalog.reserve(
                 Reservation.model_validate({"project": project} | body)
@@ -89,7 +92,7 @@ class Control:
     def __call__(self, request: Request) -> Response:
         route = f"{request.verb} {request.path}"
         try:
-            body = dict(json.loads(request.body or b"{}") or {})
+            body = dict(json.loads(request.body or b"{}") or {}) if request.verb == "POST" else request.query
             if route in self._waiting:
                 return json_response(self._waiting[route](body))
             if route not in self._locked:

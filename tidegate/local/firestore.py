@@ -18,6 +18,9 @@ class Firestore:
         self._lock = threading.Lock()
         self._documents: dict[str, Any] = {}  # never changed in place
         self._last_commit = 0
+        self.usage = dict.fromkeys(
+            ["reads", "writes", "largest_document"], 0
+        )  # as Google bills them, and bytes
         self.methods: dict[str, rpc.Method] = {
             "BatchGetDocuments": (types.BatchGetDocumentsRequest, self._batch_get, True),
             "RunQuery": (types.RunQueryRequest, self._run_query, True),
@@ -32,6 +35,7 @@ class Firestore:
         reply = types.BatchGetDocumentsResponse.pb()
         with self._lock:
             found = [(name, self._documents.get(name)) for name in request.documents]
+            self.usage["reads"] += len(found)
         return [
             _read_now(reply(found=document) if document else reply(missing=name)) for name, document in found
         ]
@@ -48,6 +52,7 @@ class Firestore:
                 for name, each in sorted(self._documents.items())
                 if name.rpartition("/")[0] == collection
             ]
+            self.usage["reads"] += max(len(found), 1)
         return [_read_now(reply(document=document)) for document in found] or [_read_now(reply())]
 
     def _commit(self, request: Any, context: grpc.ServicerContext) -> Any:
@@ -64,6 +69,9 @@ class Firestore:
                 _check(write, name, old, context)
                 staged[name] = None if write.delete else _updated(write, old, reply.commit_time, context)
                 reply.write_results.add(update_time=staged[name].update_time if staged[name] else None)
+            sizes = (each.ByteSize() for each in staged.values() if each)
+            self.usage["largest_document"] = max([self.usage["largest_document"], *sizes])
+            self.usage["writes"] += len(request.writes)
             self._documents = {name: each for name, each in (self._documents | staged).items() if each}
         return reply
 

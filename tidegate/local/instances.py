@@ -1,6 +1,8 @@
 """Compute Engine: instances and their disks."""
 
+import bisect
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Literal
 
@@ -14,6 +16,7 @@ _AUDIT_METHODS = {
     "host_error": "compute.instances.hostError",
     "stop": "v1.compute.instances.stop",
 }
+_LINK = operator.itemgetter(0)
 _Place = tuple[str, str]  # zone and name
 
 
@@ -35,6 +38,7 @@ class Instances:
         self._scenario = scenario
         self._operations = operations
         self._by_name: dict[_Place, Machine] = {}
+        self._in_order: list[tuple[str, Machine]] | None = None  # by link; it may hold some that have gone
         self.disks: dict[_Place, Json] = {}
         self.methods: dict[str, Callable[[Json, Json], Json]] = {
             "instances.get": lambda params, _: self._resource(self._instance(params)),
@@ -75,17 +79,20 @@ class Instances:
     def _list(self, params: Json, _: Json) -> Json:
         settings, token = self._scenario.settings, params.get("pageToken", "")
         newest = self._scenario.now() - settings.list_lag_s
-        shown = sorted(
-            (path, vm.id)
-            for vm in self._by_name.values()
+        if self._in_order is None:
+            self._in_order = sorted(((f"{BASE}/{_path(vm)}", vm) for vm in self._by_name.values()), key=_LINK)
+        shown = (
+            vm
+            for _, vm in itertools.islice(
+                self._in_order, bisect.bisect_right(self._in_order, token, key=_LINK), None
+            )
             if vm.created <= newest
+            and vm.id in self._scenario.machines
             and vm.project == params["project"]
             and vm.zone not in settings.unreachable_zones
-            and (path := f"{BASE}/{_path(vm)}") > token
         )
         # Only as many are described as a page can hold, and one more to show that it is not the last.
-        described = (self._resource(self._scenario.machines[id_]) for _, id_ in shown)
-        found = itertools.islice(filter(matcher(params.get("filter", "")), described), 501)
+        found = itertools.islice(filter(matcher(params.get("filter", "")), map(self._resource, shown)), 501)
         return aggregated(self._scenario, params, "instances", found)
 
     def is_taken(self, zone: str, name: str) -> bool:
@@ -110,7 +117,7 @@ class Instances:
 
     def register(self, vm: Machine) -> None:
         zone = f"{BASE}/projects/{vm.project}/zones/{vm.zone}"
-        self._by_name[vm.zone, vm.name] = vm
+        self._by_name[vm.zone, vm.name], self._in_order = vm, None
         vm.created = self._scenario.now()
         for name, disk in _own_disks(vm).items():
             self.disks[vm.zone, name] = {

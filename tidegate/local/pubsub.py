@@ -62,6 +62,7 @@ class PubSub:
         self._subscriptions: dict[str, _Subscription] = {}
         self._ids = itertools.count(1)
         self._closed = threading.Event()
+        self.largest_message = 0
         # Sees each published message first, and returns whether to deliver it now.
         self.gate: Callable[[str, Any], bool] = lambda topic, message: True
         self.publisher: dict[str, rpc.Method] = {
@@ -117,6 +118,7 @@ class PubSub:
     def publish(self, topic: str, data: bytes, attributes: dict[str, str] | None = None) -> str:
         message = types.PubsubMessage.pb()(data=data, attributes=attributes, message_id=str(next(self._ids)))
         message.publish_time.GetCurrentTime()
+        self.largest_message = max(self.largest_message, len(data))
         if self.gate(topic, message):
             self.deliver(topic, message)
         return str(message.message_id)

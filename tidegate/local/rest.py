@@ -4,9 +4,10 @@ import json
 import re
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, Protocol
 
-from tidegate.local import access, iam
+from tidegate.local import access, batches, iam
 from tidegate.local.compute import Compute
 from tidegate.local.scenario import ApiError, Json, Scenario, invalid, not_found
 from tidegate.local.tpu import Tpu
@@ -81,6 +82,11 @@ _ROUTES = [
 ]
 
 
+@cache
+def _routes(verb: str) -> list[tuple[str, str, re.Pattern[str]]]:
+    return [route for route in _ROUTES if route[2].pattern.startswith(verb)]
+
+
 class Stored(Protocol):
     """An object's content, such as a Path's."""
 
@@ -111,7 +117,12 @@ class Rest:
                 return self._download(f"{match[1]}/{match[2]}", request)
             except ApiError as error:
                 return json_response(error.body("storage"), error.status)
-        for service, method, pattern in _ROUTES:
+        if line == "POST /batch/compute/v1":
+            try:
+                return batches.serve(request, partial(self._route, grants))
+            except ApiError as error:
+                return json_response(error.body("compute"), error.status)
+        for service, method, pattern in _routes(request.verb):
             if match := pattern.fullmatch(line):
                 return self._call(grants, service, method, request.query | match.groupdict(), request)
         return json_response(not_found(request.path).body("compute"), 404)
@@ -176,10 +187,12 @@ def _mask_tree(mask: str) -> Json:
 
 
 def _masked(value: Any, tree: Json) -> Any:
-    if tree and isinstance(value, list):
+    if isinstance(value, list):
         return [_masked(item, tree) for item in value]
-    if tree and isinstance(value, dict):
-        return {
-            k: _masked(v, tree[k if k in tree else "*"]) for k, v in value.items() if k in tree or "*" in tree
-        }
-    return value
+    if "*" in tree:
+        tree = dict.fromkeys(value, tree["*"])
+    return {
+        key: _masked(value[key], below) if below else value[key]
+        for key, below in tree.items()
+        if key in value
+    }

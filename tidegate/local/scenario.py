@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import socket
 import threading
 import time
 from collections import deque
@@ -160,7 +161,7 @@ class Scenario:
         return str(4_000_000_000_000_000_000 + next(self._serial))
 
     def new_address(self) -> str:
-        return str(IPv4Address(next(number for number in self._addresses if 0 < number % 256 < 255)))
+        return socket.inet_ntoa(next(n for n in self._addresses if 0 < n % 256 < 255).to_bytes(4))
 
     def arrive(self, service: str, method: str, concerns: Collection[str]) -> None:
         """Notes a call, and refuses it if a user has asked for that."""

@@ -4,12 +4,15 @@ A resumed node shows as booting, and a suspended or failed one as POWERING_DOWN.
 the power-down of a POWERED_DOWN node.
 """
 
+import json
 import shlex
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from tidegate.local import web
 
@@ -29,22 +32,28 @@ sys.exit(head.split()[1] != b"200")
 """
 
 
-class StandIn:
+N = TypeVar("N")  # however the caller knows a node
+
+
+class StandIn(Generic[N]):
     def __init__(
         self,
         folder: Path,
-        names: Iterable[str],
-        expand: Callable[[str], Iterable[str]],
-        fold: Callable[[Iterable[str]], str],
+        log: Path,
+        names: Iterable[N],
+        expand: Callable[[str], Iterable[N]],
+        fold: Callable[[Iterable[N]], str],
     ) -> None:
-        """Puts sinfo, scontrol and squeue in the folder. `expand` may raise ValueError."""
+        """Puts sinfo, scontrol and squeue in the folder. Each update goes to `log`. `expand` may raise ValueError."""
         self._states = dict.fromkeys(names, _OFF)
+        self._log = log
         self._expand = expand
         self._fold = fold
         self._lock = threading.Lock()
         self._calls_path = folder / "hook-calls"
         self._calls_path.touch()
         self._calls_read = 0
+        self._hostlists: dict[str, str] | None = None  # by state, until one changes
         self._server = web.Server(self._serve)
         for program in ("sinfo", "scontrol", "squeue"):
             command = [
@@ -72,7 +81,7 @@ class StandIn:
             file.seek(self._calls_read)
             *calls, _ = file.read().split(b"\0")
         for call in calls:
-            self._calls_read += len(call) + 1
+            self._calls_read, self._hostlists = self._calls_read + len(call) + 1, None
             hook, _, hostlist = call.decode(errors="replace").partition(" ")
             try:
                 self._states |= dict.fromkeys(
@@ -87,29 +96,35 @@ class StandIn:
             self._take_hook_calls()
             if program == "sinfo":
                 return self._sinfo(words)
-            if "show" in words and words[-1] not in self._states:
+            shown = [self._states.get(each) for each in self._expand(words[-1])] if "show" in words else []
+            if "show" in words and not any(shown):
                 return web.Response(404, f"Node {words[-1]} not found\n".encode())
             if "show" in words:
-                return web.Response(
-                    200, f"NodeName={words[-1]} State={self._states[words[-1]].upper()} \n".encode()
-                )
+                return web.Response(200, f"NodeName={words[-1]} State={str(shown[0]).upper()} \n".encode())
+            if program == "scontrol":
+                with self._log.open("a") as log:
+                    print(
+                        json.dumps({"time": time.time(), "words": [word[:200] for word in words]}), file=log
+                    )
             update = dict(word.partition("=")[::2] for word in words)
             for name in (
                 self._expand(update["nodename"]) if update.get("state", "").startswith("power_down") else ()
             ):
                 if self._states.get(name) == _OFF:
-                    self._states[name] = _POWERING_DOWN
+                    self._states[name], self._hostlists = _POWERING_DOWN, None
             return web.Response(200, b"")
 
     def _sinfo(self, words: list[str]) -> web.Response:
-        groups = defaultdict(list)
-        for name, state in self._states.items():
-            groups[state].append(name)
+        if self._hostlists is None:
+            groups = defaultdict(list)
+            for name, state in self._states.items():
+                groups[state].append(name)
+            self._hostlists = {state: self._fold(names) for state, names in groups.items()}
         layout = words[words.index("--Format") + 1] if "--Format" in words else "StateComplete: ,NodeList:"
         columns = [column.partition(":")[::2] for column in layout.split(",")]
         rows = (
-            {"StateComplete": state, "NodeList": self._fold(names), "Reason": "none"}
-            for state, names in groups.items()
+            {"StateComplete": state, "NodeList": hostlist, "Reason": "none"}
+            for state, hostlist in self._hostlists.items()
         )
         return web.Response(
             200, "".join("".join(row[name] + end for name, end in columns) + "\n" for row in rows).encode()

@@ -1,0 +1,1 @@
+"""`make bench`: the real hooks, agent and functions on the local cloud. docs/performance.md has the method."""

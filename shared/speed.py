@@ -1,0 +1,22 @@
+"""Two things that matter when a process handles thousands of small, frozen values at a time."""
+
+import gc
+from typing import TYPE_CHECKING
+
+__all__ = ["calm_the_collector", "replace"]
+
+if TYPE_CHECKING:
+    from dataclasses import replace
+else:
+
+    def replace(value, /, **changes):
+        """`dataclasses.replace` in a tenth of its time, for a class with no `__post_init__` and nothing cached."""
+        new = object.__new__(type(value))
+        new.__dict__.update(value.__dict__, **changes)
+        return new
+
+
+def calm_the_collector() -> None:
+    """After the imports. By default it would walk all of Google's clients many times in one large resume."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
