@@ -89,6 +89,7 @@ def syncs(rig: Rig, name: str, count: int = _SYNCS) -> Iterator[Figure]:
         last = synced()
         until(lambda: synced() > last, every=0.1)
 
+    until(rig.has_addressed_all, every=1)
     await_sync()
     await_sync()
     cpu, counts = rig.cpu(), rig.ask("/usage")

@@ -108,6 +108,9 @@ class Rig:
     def states(self) -> Counter[str | None]:
         return Counter(map(status.word, self._ledger.peek(self.cluster).entries.values()))
 
+    def has_addressed_all(self) -> bool:
+        return all(entry.given for entry in self._ledger.peek(self.cluster).entries.values() if entry.up)
+
     def settle(self, up: int) -> None:
         """It first keeps off the processors for as long as an operation takes."""
         time.sleep(1.2)

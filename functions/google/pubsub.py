@@ -1,10 +1,10 @@
 """Publishing to Pub/Sub."""
 
 from functools import cache
+from typing import Any
 
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
-from google.cloud.pubsub_v1 import PublisherClient, types
 
 from functions.errors import Cause, CloudError
 
@@ -12,7 +12,12 @@ _TIMEOUT = 20.0
 
 
 @cache
-def _client() -> PublisherClient:
+def _client() -> Any:
+    from google.cloud.pubsub_v1 import (  # a cold function's first create comes before this
+        PublisherClient,
+        types,
+    )
+
     return PublisherClient(types.BatchSettings(max_latency=0))  # no other message is coming
 
 

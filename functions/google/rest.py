@@ -11,7 +11,7 @@ from typing import Any
 from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, from_http_response
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
-from google.cloud import compute_v1, tpu_v2
+from google.cloud import compute_v1
 from google.longrunning import operations_pb2
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from requests import RequestException
@@ -25,27 +25,24 @@ from functions.machines import Json
 _TIMEOUT = 30.0
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
-_TPU_METHODS: dict[str, tuple[str, Any]] = {
-    "nodes.create": ("create_node", tpu_v2.CreateNodeRequest),
-    "nodes.delete": ("delete_node", tpu_v2.DeleteNodeRequest),
-    "nodes.get": ("get_node", tpu_v2.GetNodeRequest),
-    "nodes.list": ("list_nodes", tpu_v2.ListNodesRequest),
-    "nodes.patch": ("update_node", tpu_v2.UpdateNodeRequest),
-    "nodes.start": ("start_node", tpu_v2.StartNodeRequest),
-    "nodes.stop": ("stop_node", tpu_v2.StopNodeRequest),
-    "operations.get": ("get_operation", operations_pb2.GetOperationRequest),
-    "queuedResources.create": ("create_queued_resource", tpu_v2.CreateQueuedResourceRequest),
-    "queuedResources.delete": ("delete_queued_resource", tpu_v2.DeleteQueuedResourceRequest),
-    "queuedResources.get": ("get_queued_resource", tpu_v2.GetQueuedResourceRequest),
-    "queuedResources.list": ("list_queued_resources", tpu_v2.ListQueuedResourcesRequest),
+_TPU_METHODS: dict[str, tuple[str, str]] = {
+    "nodes.create": ("create_node", "CreateNodeRequest"),
+    "nodes.delete": ("delete_node", "DeleteNodeRequest"),
+    "nodes.get": ("get_node", "GetNodeRequest"),
+    "nodes.list": ("list_nodes", "ListNodesRequest"),
+    "nodes.patch": ("update_node", "UpdateNodeRequest"),
+    "nodes.start": ("start_node", "StartNodeRequest"),
+    "nodes.stop": ("stop_node", "StopNodeRequest"),
+    "operations.get": ("get_operation", ""),
+    "queuedResources.create": ("create_queued_resource", "CreateQueuedResourceRequest"),
+    "queuedResources.delete": ("delete_queued_resource", "DeleteQueuedResourceRequest"),
+    "queuedResources.get": ("get_queued_resource", "GetQueuedResourceRequest"),
+    "queuedResources.list": ("list_queued_resources", "ListQueuedResourcesRequest"),
 }
 # What only a preview of the API has, and so its client lacks: a policy's distance, and flex-start TPUs.
-_PREVIEWS: dict[str, tuple[Any, str]] = {
-    "beta/resourcePolicies.insert": (
-        compute_v1.ResourcePoliciesClient,
-        "/compute/beta/projects/{project}/regions/{region}/resourcePolicies",
-    ),
-    "v2alpha1/queuedResources.create": (tpu_v2.TpuClient, "/v2alpha1/{parent}/queuedResources"),
+_PREVIEWS = {
+    "beta/resourcePolicies.insert": "/compute/beta/projects/{project}/regions/{region}/resourcePolicies",
+    "v2alpha1/queuedResources.create": "/v2alpha1/{parent}/queuedResources",
 }
 
 _Classify = Callable[[int, Iterable[str], str], CloudError]
@@ -57,19 +54,22 @@ def compute(method: str, params: Json, body: Json | None = None) -> Json:
     endpoint = os.environ.get("TIDEGATE_COMPUTE_ENDPOINT")
     with _translated(errors.from_compute):
         if method in _PREVIEWS:
-            return _preview(endpoint, method, params, body)
+            return _preview(_client(compute_v1.ResourcePoliciesClient, endpoint), method, params, body)
         kind, name, request_type = _compute_method(method)
         return _call(getattr(_client(kind, endpoint), name), request_type, params, body)
 
 
 def tpu(method: str, params: Json, body: Json | None = None) -> Json:
+    from google.cloud import tpu_v2  # a cold function that makes VMs should not wait for it
+
     endpoint = os.environ.get("TIDEGATE_TPU_ENDPOINT")
     with _translated(errors.from_tpu_reply):
         if method in _PREVIEWS:
-            return _preview(endpoint, method, params, body)
+            return _preview(_client(tpu_v2.TpuClient, endpoint), method, params, body)
         if method == "nodes.patch":  # its request has the name in the body
             params, body = {"updateMask": params["updateMask"]}, (body or {}) | {"name": params["name"]}
-        name, request_type = _TPU_METHODS[method]
+        name, request = _TPU_METHODS[method]
+        request_type = getattr(tpu_v2, request) if request else operations_pb2.GetOperationRequest
         return _call(getattr(_client(tpu_v2.TpuClient, endpoint), name), request_type, params, body)
 
 
@@ -131,9 +131,8 @@ def _call(send: Any, request_type: Any, params: Json, body: Json | None) -> Json
     return MessageToDict(_protobuf(reply))
 
 
-def _preview(endpoint: str | None, method: str, params: Json, body: Json | None) -> Json:
-    kind, path = _PREVIEWS[method]
-    transport = _client(kind, endpoint).transport
+def _preview(client: Any, method: str, params: Json, body: Json | None) -> Json:
+    path, transport = _PREVIEWS[method], client.transport
     query = {key: value for key, value in params.items() if f"{{{key}}}" not in path}
     reply = transport._session.post(
         transport._host + path.format(**params), json=body, params=query, timeout=_TIMEOUT

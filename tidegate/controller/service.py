@@ -121,6 +121,9 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         return _READ_SLURM_EVERY
 
     def sync() -> float:
+        # On the heels of a change, it would only do that function's work a second time.
+        patience = min(sync_seconds, _READ_SLURM_EVERY)
+        time.sleep(min(max(agent.changed_at + patience - time.time(), 0), patience))
         agent.cluster = source.current()
         agent.transition.config = source.content
         agent.pulse.note(
