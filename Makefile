@@ -7,7 +7,7 @@ TOOLS := .cache/tools
 WORKERS ?= 4
 HISTORIES ?= 10000
 
-.PHONY: bench demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
+.PHONY: bench picture demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
 
 demo: $(VENV)/.installed
 	$(BIN)/tidegate demo
@@ -23,6 +23,10 @@ lint: $(VENV)/.tools
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+# Needs Slurm.
+picture: $(VENV)/.installed
+	$(BIN)/python docs/picture.py docs/status-and-why.svg
 
 soak: $(VENV)/.tools
 	$(BIN)/python -m tests.simulation.histories $(HISTORIES)

@@ -79,22 +79,22 @@ def floors(rig: Rig) -> Iterator[Figure]:
         yield from (Figure(f"Floor: create {count:,}", create), Figure(f"Floor: delete {count:,}", delete))
 
 
-def syncs(rig: Rig, name: str, count: int = _SYNCS) -> Iterator[Figure]:
-    """From one sync's end to another's, with the agent's readings of Slurm in between."""
-
+def await_sync(rig: Rig) -> None:
     def synced() -> float:
         return float(json.loads((rig.folder / "state/pulse.json").read_bytes())["synced"] or 0)
 
-    def await_sync() -> None:
-        last = synced()
-        until(lambda: synced() > last, every=0.1)
+    last = synced()
+    until(lambda: synced() > last, every=0.1)
 
+
+def syncs(rig: Rig, name: str, count: int = _SYNCS) -> Iterator[Figure]:
+    """From one sync's end to another's, with the agent's readings of Slurm in between."""
     until(rig.has_addressed_all, every=1)
-    await_sync()
-    await_sync()
+    time.sleep(2)
+    await_sync(rig)
     cpu, counts = rig.cpu(), rig.ask("/usage")
     for _ in range(count):
-        await_sync()
+        await_sync(rig)
     cpu, after = rig.cpu() - cpu, rig.ask("/usage")
     yield Figure(f"Steady sync of {name}", (cpu["functions"] + cpu["agent"]) / count, "CPU s")
     yield from (Figure(f"Steady sync of {name}: {who}", cpu[who] / count, "CPU s") for who in rig.pids)

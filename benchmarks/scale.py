@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks import rig as rigs
-from benchmarks.cases import Figure, syncs
+from benchmarks.cases import Figure, await_sync, syncs
 from benchmarks.rig import Rig, hostlist
 
 _NODES_IN_A_HOOK = 12_000  # Linux takes 128 KiB in one argument
@@ -19,13 +19,13 @@ def of(size: int, step: int) -> Iterator[Figure]:
     numbers = range(0, size, step)
     name = f"{size:,} nodes" if step == 1 else f"every other one of {size:,} nodes"
     with rigs.start(size) as rig:
-        # With no time for operations, Google's cap on VMs being created does not set the pace.
-        rig.ask("/settings", create_s=0, delete_s=0)
         before, began = rig.ask("/usage"), _run(rig, "resume", numbers)
         rig.settle(up=len(numbers))
-        yield Figure(f"Resume {name}", max(rig.calls(began, "bulkInsert")) - began)
+        creates = rig.calls(began, "bulkInsert")
+        yield Figure(f"Resume {name}: first request", creates[0] - began)
+        yield Figure(f"Resume {name}: last request", creates[-1] - began)
         launched = rig.ask("/usage")
-        yield from syncs(rig, name, count=2)
+        yield from syncs(rig, name, count=1 if size > 5_000 else 5)
         steady, began = rig.ask("/usage"), _run(rig, "suspend", numbers)
         rig.settle(up=0)
         yield Figure(f"Suspend {name}", max(rig.calls(began, "delete")) - began)
@@ -44,11 +44,14 @@ def of(size: int, step: int) -> Iterator[Figure]:
 
 def _idle_day(rig: Rig, name: str) -> Iterator[Figure]:
     """From what one sync and one clean-up take, with every node off again."""
-    sync = {figure.name.rpartition(" ")[2]: figure.value for figure in syncs(rig, name, count=1)}
+    await_sync(rig)
+    counts = [rig.ask("/usage")]
+    await_sync(rig)
     rig.ask("/delivery", mode="hold")
-    before = rig.ask("/usage")
+    counts.append(rig.ask("/usage"))
     rig.ask("/cleanup", now=True)
-    after = rig.ask("/usage")
+    counts.append(rig.ask("/usage"))
     for kind in ("reads", "writes"):
-        count = sync[kind] * _SYNCS_A_DAY + (after[kind] - before[kind]) * _CLEANUPS_A_DAY
+        start, synced, cleaned = (each[kind] for each in counts)
+        count = (synced - start) * _SYNCS_A_DAY + (cleaned - synced) * _CLEANUPS_A_DAY
         yield Figure(f"{name}: Firestore {kind} in an idle day", count, "")

@@ -14,8 +14,7 @@ from shared.nodes import Node
 
 _DELETE_AGAIN_AFTER = 10.0  # an accepted delete can still fail
 _DELETE_TRIES = 6
-# The run checks its deadline between rounds. Plain VMs go in batches, which are much quicker.
-_DELETES_AT_A_TIME, _SINGLE_DELETES_AT_A_TIME = 16_000, 2_000
+_UNBATCHED_AT_A_TIME = 2_000  # deletes; the run checks its deadline between rounds
 _CONSOLES_PER_RUN = 3
 # An attempt whose nodeset has left the config cannot be sent again, only looked for. These many looks take
 # longer than any function that could still send it can live.
@@ -136,8 +135,8 @@ class Actor:
             for delete in deletes
             if delete.node not in self.refused and clock.now() >= self._delete_due.get(delete.machine.id, 0)
         ]
-        single = any(delete.machine.kind != "vm" or delete.machine.group for delete in due)
-        del due[_SINGLE_DELETES_AT_A_TIME if single else _DELETES_AT_A_TIME :]
+        if any(delete.machine.kind != "vm" or delete.machine.group for delete in due):
+            del due[_UNBATCHED_AT_A_TIME:]
         self._save_consoles([delete for delete in due if delete.save_console], records)
         results = defaultdict(list)
         errors = self._services.delete_all([delete.machine for delete in due])

@@ -1,6 +1,5 @@
 """What every function does: merge the wants, then read, plan and act until the nodes are settled."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -25,6 +24,7 @@ from shared.stamps import Want
 RUN_SECONDS = 450.0  # leaves the last round of calls time to end inside a 540 s function
 _SUSPECT_SECONDS = 30.0
 _BETWEEN_ROUNDS = 10.0
+_POLLS_A_SECOND = 40
 _STORE_TRIES = 6
 
 
@@ -56,6 +56,7 @@ class Run:
         self._watching = False
         self._operations: dict[Attempt, list[Node]] = {}  # if they are all that is awaited
         self._sent_at = self._began
+        self._crowded = False
         self._absent: set[str] = set()
         self.disks_suspected = False  # a machine was lost, or a name was taken
         self.listings: Mapping[Kind, Listing] = {}  # those of its first round, in a run for the whole cluster
@@ -95,11 +96,17 @@ class Run:
             clock.sleep(seconds * (0.75 + clock.chance.random() / 2))
 
         since = clock.now()
+        took = since - self._began - round_began
         if not self._operations:
-            elapsed = since - self._began
-            sleep(min(max(elapsed / 8, (elapsed - round_began) / 2, 0.1), 5.0))
-        while self._operations and clock.now() < since + _BETWEEN_ROUNDS:
-            sleep(min(max((clock.now() - self._sent_at) / 16, 0.1) * math.sqrt(len(self._operations)), 5.0))
+            sleep(min(max((since - self._sent_at) / 8, took / 2, 0.1), 5.0))
+        # Room can also come from another run's creates, which only a round shows.
+        until = since + (max(2.0, 4 * took) if self._crowded else _BETWEEN_ROUNDS)
+        while self._operations and clock.now() < until:
+            sleep(
+                min(
+                    max((clock.now() - self._sent_at) / 16, 0.1, len(self._operations) / _POLLS_A_SECOND), 5.0
+                )
+            )
             if self._observer.poll(self._operations):
                 return
 
@@ -160,6 +167,7 @@ class Run:
             if (record := records.get(node)) and record.want != want:
                 records[node] = Record(record.want.merge(want), *record[1:])
         self._observer.poll(open_attempts(records))
+        self._observer.take_endings(hurried=self._crowded)
         self._observer.list(kinds | all_kinds(cluster, records))
         if self._scope is None:
             records |= dict.fromkeys(
@@ -199,7 +207,8 @@ class Run:
             ).items()
             if attempt.operation and not attempt.offer.queues
         }
-        awaited = self._scope.difference(*operations.values())
+        self._crowded = bool(plan.crowded)
+        awaited = self._scope.difference(plan.crowded, *operations.values())
         self._operations = {} if awaited or self._observer.has_ended(operations) else operations
 
     def _is_news(self, item: Feedback) -> bool:

@@ -18,6 +18,8 @@ class Observer:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._outcomes: dict[str, Outcome] = {}
+        self._ended: dict[str, tuple[Attempt, Outcome]] = {}  # since the last listing
+        self._has_news = False
         self._queued: dict[str, str] = {}
         self._ever_listed: set[str] = set()
         self.listings: dict[Kind, Listing] = {}
@@ -25,21 +27,33 @@ class Observer:
         self.deleted: set[str] = set()  # ids whose delete the cloud has accepted from this run
 
     def has_ended(self, attempts: Collection[Attempt]) -> bool:
-        return any(attempt.id in self._outcomes for attempt in attempts)
+        return any(attempt.id in self._outcomes or attempt.id in self._ended for attempt in attempts)
 
     def poll(self, members: Mapping[Attempt, Sequence[Node]]) -> bool:
-        """Returns whether any has ended. A listing must be no older than an attempt's end to show what it left."""
-        attempts = [pair for pair in members.items() if pair[0].id not in self._outcomes]
+        """Returns whether any has ended."""
+        attempts = [pair for pair in members.items() if not self.has_ended(pair[:1])]
         outcomes = self._services.each(lambda pair: self._outcome(*pair), attempts)
         self._queued = {}
         for (attempt, _), outcome in zip(attempts, outcomes, strict=True):
             if isinstance(outcome, Queued):
                 self._queued[attempt.id] = outcome.text
             elif outcome:
-                self._outcomes[attempt.id] = outcome
-                if outcome.made != 0 or outcome.name_clash:
-                    self.listings.pop(attempt.offer.kind, None)
+                self._ended[attempt.id], self._has_news = (attempt, outcome), True
         return self.has_ended(members)
+
+    def take_endings(self, hurried: bool) -> None:
+        """Comes before the listing, which must be no older than an attempt's end to show what it left.
+
+        In a hurry, a create that has just succeeded first gives its room to the next, and is listed a round later.
+        """
+        has_news, self._has_news = self._has_news, False
+        if hurried and has_news and not any(outcome.error for _, outcome in self._ended.values()):
+            return
+        for attempt, outcome in self._ended.values():
+            self._outcomes[attempt.id] = outcome
+            if outcome.made != 0 or outcome.name_clash:
+                self.listings.pop(attempt.offer.kind, None)
+        self._ended = {}
 
     def _outcome(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
         if not attempt.operation:
@@ -122,6 +136,7 @@ class Observer:
             absent=frozenset(absent),
             replies=dict(self.replies),
             endings=endings,
+            finished=frozenset(self._ended),
             queued=dict(self._queued),
             parked=frozenset(m.node for m in everything if m.node and m.phase is Phase.PARKED),
         )

@@ -16,7 +16,7 @@ from functions.documents import note
 from functions.errors import CloudError
 from functions.google import direct, firestore, pubsub, rest, storage
 from functions.services import Services
-from shared import logs, names, speed
+from shared import logs, names
 from shared.clock import Clock
 from shared.config.faults import ConfigError, Fault
 from shared.config.model import Cluster
@@ -29,7 +29,6 @@ R = TypeVar("R")
 _MAX_REQUEST = 2 * MAX_BYTES  # a push wraps the message in base64
 
 logs.send_to(sys.stdout)
-speed.calm_the_collector()
 
 
 class _LastConfig:

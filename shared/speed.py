@@ -17,6 +17,5 @@ else:
 
 
 def calm_the_collector() -> None:
-    """After the imports. By default it would walk all of Google's clients many times in one large resume."""
-    gc.freeze()
+    """By default it walks all of Google's clients many times as they load, and again in each large resume."""
     gc.set_threshold(100_000, 20, 20)

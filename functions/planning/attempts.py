@@ -37,6 +37,8 @@ def advance(plan: Plan, facts: Facts) -> None:
             for node in nodes:
                 plan.records[node] = _end(node, plan.records[node], attempt, ending, facts)
             continue
+        if attempt.id in facts.finished and attempt.id in plan.in_flight:
+            plan.in_flight[attempt.id] = 0
         if attempt.id in facts.queued:
             # It may wait for hours, so no run waits with it: each sync looks again.
             if _abandoned(attempt, nodes, plan) or facts.now >= attempt.expires:

@@ -42,6 +42,7 @@ class Facts:
     absent: frozenset[str] = frozenset()  # ids of machines that are proved gone
     replies: Mapping[str, Reply] = field(default_factory=dict)  # by attempt id
     endings: Mapping[str, Ending] = field(default_factory=dict)
+    finished: frozenset[str] = frozenset()  # attempts that succeeded, but whose machines are yet to be listed
     in_flight: Mapping[str, int] = field(default_factory=dict)  # each open attempt's VMs, if it is a bulk one
     queued: Mapping[str, str] = field(default_factory=dict)  # attempts that wait for capacity, and why
     shortages: Mapping[str, Shortage] = field(default_factory=dict)
@@ -129,4 +130,5 @@ class Plan:
     feedback: list[Feedback] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     waiting: set[Node] = field(default_factory=set)  # not settled yet
+    crowded: set[Node] = field(default_factory=set)  # those that wait only for room among the creates
     watching: bool = False  # some of those wait on a machine's status, which only a new listing shows

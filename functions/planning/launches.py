@@ -18,6 +18,7 @@ from shared.speed import replace
 _VMS_IN_A_REQUEST = 5_000
 _VMS_BEING_CREATED = 8_000
 _SHORTEST_FLEX, _LONGEST_FLEX = 600, 7 * 86_400
+_WORTH_A_REQUEST = 1_000
 
 
 def begin(ready: Collection[Node], plan: Plan, facts: Facts) -> None:
@@ -94,6 +95,8 @@ class _Launcher:
             for part, placement in self._requests(name, offer, fitting.get(name, ()), demand):
                 if self._begin(part, offer, placement, demand):
                     self._usage.add({name: _times(sizes[name], len(part))})
+                else:
+                    plan.crowded.update(part)
         if not excess:
             return ()
         rest = {name: part[len(fitting.get(name, ())) :] for name, part in demand.nodes.items()}
@@ -159,8 +162,13 @@ class _Launcher:
             return
         # A queue gives all or nothing, for one duration, so it takes one job at a time.
         size = 1 if offer.kind == "tpu" or (offer.queues and not demand.widths) else _VMS_IN_A_REQUEST
-        for start in range(0, len(nodes), size):
-            yield nodes[start : start + size], ""
+        start = 0
+        while start < len(nodes):
+            room = _VMS_BEING_CREATED - sum(self._plan.in_flight.values())
+            # Nodes that take what there is also fill what room there is.
+            end = start + (room if _WORTH_A_REQUEST <= room < size and not demand.widths else size)
+            yield nodes[start:end], ""
+            start = end
 
     def _begin(self, nodes: Sequence[Node], offer: Offer, placement: str, demand: Demand) -> bool:
         plan, facts, name = self._plan, self._facts, nodes[0].nodeset

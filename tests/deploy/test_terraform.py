@@ -1,5 +1,6 @@
 """Real Terraform with a mock provider, and what holds its resources and the code together."""
 
+import json
 import re
 import shutil
 import zipfile
@@ -19,7 +20,7 @@ from tests.deploy.conftest import HYBRID
 from tests.deploy.stack import Stack
 from tests.local import test_every_offer
 from tests.simulation.world import Losing, World
-from tests.support import tools
+from tests.support import discovery, tools
 from tests.support.lab import cluster_with
 from tidegate.cli import stack
 from tidegate.deploy import grants, sources
@@ -226,6 +227,28 @@ def test_the_alerts_reach_a_channel_and_match_what_the_functions_really_log(depl
     assert len(messages) == 4 and messages <= {entry["message"] for entry in log_entries()}
     services = set(re.findall(r'service_name="([^"]+)"', " ".join(filters)))
     assert services == {each["name"] for each in deployed.of("cloudfunctions2_function").values()}
+
+
+def test_the_dashboard_shows_each_metric_and_each_matches_what_the_functions_really_log(
+    deployed, log_entries
+):
+    with World() as world:
+        world.limit(zone="us-central1-a", available=0)
+        world.running_job("lab-cpu-0")
+        world.run(15)
+        world.agent.write_history()
+        world.lose(world.machines()[0])
+        world.slurm.submit("lab-one-0")
+        world.plant("lab-stray")
+        world.run(310)
+    metrics = deployed.named("logging_metric")
+    for metric in metrics.values():
+        wanted = re.findall(r'jsonPayload\.(\w+)="([^"]+)"', metric["filter"])[:2]
+        fields = re.findall(r"jsonPayload\.(\w+)", f"{metric['filter']} {metric['value_extractor']}")
+        assert any(set(wanted) <= set(entry.items()) and {*fields} <= entry.keys() for entry in log_entries())
+    text = deployed.of("monitoring_dashboard")["this"]["dashboard_json"]
+    assert len(metrics) == 5 and set(re.findall(r"/user/([-\w]+)", text)) == metrics.keys()
+    discovery.check_request("monitoring", "dashboards.create", {"parent": "projects/p"}, json.loads(text))
 
 
 def test_the_build_and_the_tests_use_the_same_versions():

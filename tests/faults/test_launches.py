@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from functions.planning import launches
 from shared.messages import Event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
@@ -285,3 +286,27 @@ def test_a_node_that_slurm_forgets_after_it_was_marked_for_one_job_returns_to_se
     world.refuse(method="aggregatedList", times=1_000)
     world.start_agent()
     world.until(lambda: "drain" not in node.flags, 30)
+
+
+def test_a_resume_past_googles_cap_fills_the_room_and_sends_the_rest_before_it_lists(make_world, monkeypatch):
+    for name, value in (("_VMS_IN_A_REQUEST", 5), ("_VMS_BEING_CREATED", 8), ("_WORTH_A_REQUEST", 2)):
+        monkeypatch.setattr(launches, name, value)
+    world = make_world(
+        CONFIG.replace("dynamic_nodes: 3", "dynamic_nodes: 16").replace("bulk_operations: 2", "")
+    )
+    world.run(1)
+    world.cloud.calls.clear()
+    world.slurm.update("lab-cpu-[0-15]", "power_up")
+    most = []
+    world.until(lambda: most.append(sum(world.compute.creating.values())) or len(world.ids()) == 16)
+    methods = [call["method"] for call in world.cloud.calls if call["method"] != "get"]
+    assert (max(most), methods[:5]) == (8, ["aggregatedList", *["bulkInsert"] * 4])
+
+
+def test_a_slow_create_is_awaited_without_reading_firestore_for_each_look(world):
+    world.cloud.settings.create_s, calls = 20, []
+    world.weather.before_call = lambda caller, number, what: (
+        calls.append(what) if caller == "resume" else None
+    )
+    world.running_job(CPU)
+    assert calls.count("zoneOperations.get") > 5 * calls.count("read")

@@ -1,18 +1,23 @@
 """Google's real Compute, TPU and Storage clients, through the adapters."""
 
+import json
 import socket
 from pathlib import Path
 
+import httplib2
 import pytest
+from googleapiclient.http import BatchHttpRequest, HttpRequest
 
 from functions.errors import Cause, CloudError
-from functions.google import rest
+from functions.google import direct, rest
 from functions.records import Attempt
+from functions.serving import in_parallel
 from functions.tpus import Tpus
 from functions.vms import Vms
 from shared.config.parsing import parse
 from shared.nodes import Node
 from tests.support.lab import tidegate
+from tidegate.local import web
 from tidegate.local.processes import wait_for
 from tidegate.local.scenario import Capacity, Failure
 
@@ -129,3 +134,46 @@ def test_render_asks_compute_engine_about_a_machine_type_that_it_does_not_know(c
         "CPUs=6 Sockets=1 CoresPerSocket=3 ThreadsPerCore=2 RealMemory=9316 Gres=gpu:2"
         in (tmp_path / "cloud.conf").read_text()
     )
+
+
+def _planted(cloud, count):
+    with cloud.scenario.lock:
+        vms = [cloud.compute.plant("my-project", "us-central1-a", f"vm-{n}", {}) for n in range(count)]
+    return [{"project": "my-project", "zone": "us-central1-a", "instance": vm.id} for vm in vms]
+
+
+def test_each_call_of_several_batches_gets_its_own_answer(cloud, monkeypatch):
+    monkeypatch.setattr(direct, "BATCH", 2)
+    calls = _planted(cloud, 4)
+    cloud.scenario.failures.append(Failure(method="get", name="vm-1", status=403, reason="rateLimitExceeded"))
+    results = direct.batch(in_parallel, "instances.get", [*calls, calls[0] | {"instance": "none"}])
+    found = [each.cause if isinstance(each, CloudError) else each["name"] for each in results]
+    assert (found, len(cloud.scenario.calls)) == (["vm-0", Cause.THROTTLED, "vm-2", "vm-3", Cause.MISSING], 5)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        web.Response(404, b"<html>not here</html>"),
+        web.json_response({"error": {"message": "no such path", "errors": [{"reason": "notFound"}]}}, 404),
+        web.Response(200, b"--b\r\nContent-ID: <response-0>\r\n\r\nHTTP/1.1 200 OK\r\n\r\n{", {"Content-Type": "multipart/mixed; boundary=b"}),
+    ],
+)  # fmt: skip
+def test_a_batch_that_fails_or_is_cut_short_proves_no_machine_absent(monkeypatch, request, reply):
+    server = web.Server(lambda _: reply)
+    request.addfinalizer(server.close)
+    monkeypatch.setenv("TIDEGATE_COMPUTE_ENDPOINT", server.url)
+    call = {"project": "p", "zone": "z", "instance": "1"}
+    assert [each.cause for each in direct.batch(in_parallel, "instances.get", [call] * 2)] == [
+        Cause.TRANSIENT
+    ] * 2
+
+
+def test_the_local_cloud_speaks_batches_as_googles_own_batch_client_does(cloud):
+    endpoint, http, answers = cloud.env["TIDEGATE_COMPUTE_ENDPOINT"], httplib2.Http(proxy_info=None), []
+    batch = BatchHttpRequest(lambda _, reply, error: answers.append(error.status_code if error else reply["operationType"]), f"{endpoint}/batch/compute/v1")  # fmt: skip
+    for id_ in (_planted(cloud, 1)[0]["instance"], "404"):
+        url = f"{endpoint}/compute/v1/projects/my-project/zones/us-central1-a/instances/{id_}"
+        batch.add(HttpRequest(http, lambda _, body: json.loads(body), url, "DELETE"))
+    batch.execute(http)
+    assert answers == ["delete", 404]

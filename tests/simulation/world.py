@@ -313,7 +313,7 @@ class World:
         while agent is self.agent:
             self._called.discard(name)
             try:
-                pause = 1 if job() else seconds
+                pause = 1 if job() is True else seconds
             except ConnectionError:
                 pause = 5
             if name not in self._called:

@@ -1,1 +1,5 @@
 """The `tidegate` command."""
+
+from shared import speed
+
+speed.calm_the_collector()

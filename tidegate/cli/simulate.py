@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from shared import speed
 from tidegate.cli import options
 from tidegate.controller import signals
 from tidegate.local import slurm
@@ -56,7 +55,6 @@ def local(
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     from tidegate.cli.stack import Stack
 
-    speed.calm_the_collector()
     stack = Stack(path, cluster, folder, real)
     with trace.open("w") if trace else contextlib.nullcontext() as file:
         if file:

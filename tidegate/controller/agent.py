@@ -50,7 +50,7 @@ class Agent:
         self.pulse = pulse.read(state_dir).model_copy(update={"started": clock.now(), "troubles": {}})
         self._publish = publish
         self._clock = clock
-        self.changed_at = 0.0  # when it last published a change
+        self.changed_at, self.changed = 0.0, 0  # when it last published changes, and how many
         self._published: dict[Node, int] = {}
 
     def reconcile(self, stamped: Callable[[], None] = lambda: None) -> bool:
@@ -85,7 +85,7 @@ class Agent:
                 self._send(Event(kind, wants))
                 stamps = {node: entry.stamp for node, entry in part.items()}
                 self._published |= stamps
-                self.changed_at = self._clock.now()
+                self.changed_at, self.changed = self._clock.now(), len(changed)
                 self._history.add(Happening(kind=f"published {kind}", at=self._clock.now()), stamps)
                 logs.about(self.cluster.name, wants, f"published: {kind}")
 

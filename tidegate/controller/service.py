@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from shared import logs, speed
+from shared import logs
 from shared.clock import Clock, backoff
 from shared.config.faults import ConfigError
 from shared.config.model import Cluster
@@ -90,6 +90,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     agent.transition.config = source.content
     recorder = Recorder(agent, state_dir, slurm.runner_for(agent.cluster))
     hooked, to_publish, to_compare = threading.Event(), threading.Event(), threading.Event()
+    period = sync_seconds
     listener = _Listener(ledger.wake_path, ledger.path if standby else None)
 
     def keep_lock() -> float:
@@ -122,14 +123,16 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
 
     def sync() -> float:
         # On the heels of a change, it would only do that function's work a second time.
-        patience = min(sync_seconds, _READ_SLURM_EVERY)
+        nonlocal period
+        patience = max(min(sync_seconds, _READ_SLURM_EVERY), agent.changed / _SYNCED_IN_A_SECOND)
         time.sleep(min(max(agent.changed_at + patience - time.time(), 0), patience))
         agent.cluster = source.current()
         agent.transition.config = source.content
         agent.pulse.note(
             "read its config", source.refusal and f"the last working config is in use: {source.refusal}"
         )
-        return max(sync_seconds, agent.publish_sync() / _SYNCED_IN_A_SECOND)
+        period = max(sync_seconds, agent.publish_sync() / _SYNCED_IN_A_SECOND)
+        return period
 
     def receive(data: bytes) -> None:
         if agent.receive(data):
@@ -143,9 +146,8 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         began = time.monotonic()
         told = agent.reconcile(to_publish.set)
         # A slow Slurm is left alone for most of the time, unless a hook or feedback calls.
-        return max(1.0 if told else min(_READ_SLURM_EVERY, sync_seconds / 2), 4 * (time.monotonic() - began))
+        return max(1.0 if told else min(_READ_SLURM_EVERY, period / 2), 4 * (time.monotonic() - began))
 
-    speed.calm_the_collector()
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
         *([(keep_lock, None)] if standby else []),
