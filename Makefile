@@ -7,13 +7,17 @@ TOOLS := .cache/tools
 WORKERS ?= 4
 HISTORIES ?= 10000
 
-.PHONY: bench picture demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
+.PHONY: bytecode bench picture demo test lint soak test-slurm-24.11 test-boot test-cluster tools setup pins clean
 
 demo: $(VENV)/.installed
 	$(BIN)/tidegate demo
 
-test: setup
+test: setup bytecode
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
+
+# Where Python is told not to write it, each of the many processes would compile the code anew.
+bytecode: $(VENV)/.installed
+	$(BIN)/python -m compileall -q main.py functions shared tidegate
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -21,7 +25,7 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed
+bench: bytecode
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 # Needs Slurm.

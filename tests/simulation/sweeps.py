@@ -195,7 +195,7 @@ def sweep(story, action, redeliver=True):
     number = 0
     while True:
         number += 1
-        with World(story.config, seed=number) as world:
+        with World(story.config, seed=number, check_replies=number == 1) as world:
             story.prepare(world, story.nodes)
             world.weather = trap = Trap(world, story.victim, number, action)
             story.provoke(world, story.nodes)

@@ -69,7 +69,7 @@ def test_nodesets_are_resized_reshaped_and_removed_under_running_jobs_and_none_i
     for job in (jobs["more-0"], *added):
         lab.finish(job)
     assert not any(lab.has_started(job, restarts=1) for job in (*jobs.values(), *added))
-    assert lab.status()["troubles"] == []
+    assert ask(lab, "status", "--json")["troubles"] == []
 
 
 def test_a_job_waits_out_a_pause_and_then_shows_in_why_usage_and_the_metrics(start_lab, request):

@@ -6,11 +6,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 from tests.support import discovery
+from tidegate.cli import options
+from tidegate.controller import status
 from tidegate.local.processes import wait_for
 from tidegate.local.slurm import search_path
 
@@ -18,11 +21,11 @@ PATIENCE = 150
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def tidegate(*words, env=None, **options):
+def tidegate(*words, env=None, **how):
     """Runs the command, blind to any Slurm config on this machine unless told of one."""
     env = {**os.environ, "SLURM_CONF": "/nonexistent", **(env or {})}
     command = [sys.executable, "-m", "tidegate", *map(str, words)]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE, **options)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE, **how)
 
 
 def config(cpu="dynamic_nodes: 4", partition="", rest=""):
@@ -61,9 +64,9 @@ class Lab:
         self._trace = folder / "trace.jsonl"
         self._children = []
         self.env = {}
-        options = ["--config", self.config, "--dir", folder, "--slurm", slurm, "--trace", self._trace]
+        words = ["--config", self.config, "--dir", folder, "--slurm", slurm, "--trace", self._trace]
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "tidegate", "local", *options], stdout=subprocess.DEVNULL
+            [sys.executable, "-m", "tidegate", "local", *words], stdout=subprocess.DEVNULL
         )
 
     def wait_until_ready(self):
@@ -98,7 +101,7 @@ class Lab:
         return "\n".join(f"--- {path.name}\n{path.read_text(errors='replace')[-5000:]}" for path in logs)
 
     def until(self, condition):
-        value = wait_for(condition, PATIENCE)
+        value = wait_for(condition, PATIENCE, every=0.15)
         assert value, f"not so after {PATIENCE} s"
         return value
 
@@ -141,7 +144,9 @@ class Lab:
         return subprocess.run(command, env=env, timeout=PATIENCE).returncode
 
     def status(self):
-        return json.loads(tidegate("status", "--json", env=self.env).stdout)
+        """What `status --json` prints, without the cost of a process for each look."""
+        cluster, folder = options.on_controller(self.env["TIDEGATE_CONFIG"], self.ledger.parent)
+        return json.loads(json.dumps(status.read(cluster, folder, time.time()), default=vars))
 
     def states(self):
         return {node["name"]: node["state"] for node in self.status()["nodes"]}
@@ -190,16 +195,16 @@ class Lab:
     def job(self, id_, field="State"):
         return self.slurm("squeue", "-h", "--states=all", "-j", id_, "-O", f"{field}:", check=False)
 
-    def submit(self, *options):
+    def submit(self, *words):
         """A batch job that runs until `finish`."""
         script = 'touch "started-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}"; until [ -e "end-$SLURM_JOB_ID" ]; do sleep 0.2; done'
-        return self.slurm("sbatch", "--parsable", *options, "--wrap", script)
+        return self.slurm("sbatch", "--parsable", *words, "--wrap", script)
 
     def has_started(self, id_, restarts=0):
         return (self.folder / f"started-{id_}-{restarts}").exists()
 
-    def running_job(self, *options):
-        id_ = self.submit(*options)
+    def running_job(self, *words):
+        id_ = self.submit(*words)
         self.until(lambda: self.has_started(id_))
         return id_
 

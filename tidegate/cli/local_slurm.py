@@ -51,7 +51,8 @@ class LocalSlurm:
         except (options.Refusal, StartError) as error:
             raise site.SiteError(error) from None
         if gres := files.get(folder / "cloud_gres.conf"):
-            files[folder / "gres.conf"] = gres.replace("/dev/nvidia", f"{folder}/nvidia")
+            files[folder / "cloud_gres.conf"] = gres.replace("/dev/nvidia", f"{folder}/nvidia")
+            files[folder / "gres.conf"] = f"{site.MARK}\nInclude {folder}/cloud_gres.conf\n"
         return files, []
 
     def _with_ports(self, text: str) -> str:

@@ -56,9 +56,9 @@ class Process:
             raise StartError(f"{self.log.stem} did not start. Its log ends:\n{ending}")
 
 
-def wait_for(condition: Callable[[], T], seconds: float) -> T:
+def wait_for(condition: Callable[[], T], seconds: float, every: float = 0.05) -> T:
     """The condition's first true value, or its last false one."""
     deadline = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+        time.sleep(every)
     return value
