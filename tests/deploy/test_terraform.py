@@ -36,6 +36,15 @@ CONFIG = HYBRID.replace("name: burst", 'name: lab # ${file("/etc/passwd")} %{ if
 partitions:""",
 )
 OWN = "machine_type: e2-small, zones: us-central1-a, service_account: runner@my-project.iam.gserviceaccount.com, public_ip: yes, disks: [{source: d}]"
+# What `doctor` and `render --lookup` read.
+ONLY_FOR_ADMINS = (
+    "machineTypes.",
+    "acceleratorTypes.",
+    "runtimeVersions.",
+    "images.",
+    "regions.",
+    "projects.",
+)
 CLUSTER = parse(CONFIG.encode(), "")
 
 
@@ -151,7 +160,7 @@ def test_the_functions_have_no_permission_on_machines_that_their_calls_do_not_ne
             body = {"instanceProperties": specs.instance_properties(cluster, Node(name, 0), attempt)}
             needed.update(iam.of_rest("compute", "instances.bulkInsert", where, body))
     for service, method, _ in local_rest._ROUTES:
-        if method != "machineTypes.get":  # only `render --lookup` calls that, as the admin
+        if service in ("compute", "tpu") and not method.startswith(ONLY_FOR_ADMINS):
             needed.update(iam.of_rest(service, method, where, None))
     assert needed == {
         each for each in deployed.grants()[account("fn")] if each[0].startswith(("compute.", "tpu.", "iam."))

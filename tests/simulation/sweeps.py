@@ -196,6 +196,8 @@ def sweep(story, action, redeliver=True):
     while True:
         number += 1
         with World(story.config, seed=number, check_replies=number == 1) as world:
+            # Further looks at an operation that is still running would only repeat a point.
+            world.cloud.settings.create_s = world.cloud.settings.delete_s = 0.4
             story.prepare(world, story.nodes)
             world.weather = trap = Trap(world, story.victim, number, action)
             story.provoke(world, story.nodes)
