@@ -2,7 +2,8 @@ locals {
   # Each channel that is pushed to a function, and that function's entry point.
   pushed       = { resume = "resume", suspend = "suspend", sync = "sync", instance-lost = "instance_lost" }
   entry_points = merge(local.pushed, { cleanup = "cleanup" })
-  concurrency  = 16 # a run mostly waits for the cloud
+  # A run mostly waits for the cloud. One for the whole cluster also holds all of it in memory.
+  concurrency = { resume = 16, suspend = 16, instance-lost = 16, sync = 4, cleanup = 2 }
 }
 
 resource "google_cloudfunctions2_function" "this" {
@@ -29,13 +30,13 @@ resource "google_cloudfunctions2_function" "this" {
     timeout_seconds                  = 540
     available_cpu                    = "1"
     available_memory                 = "2Gi"
-    max_instance_request_concurrency = local.concurrency
+    max_instance_request_concurrency = local.concurrency[each.key]
     max_instance_count               = 50
     environment_variables = {
       TIDEGATE_CONFIG  = "gs://${local.bucket}/${google_storage_bucket_object.config.name}"
       TIDEGATE_PROJECT = var.project
       TIDEGATE_CLUSTER = var.name
-      THREADS          = local.concurrency
+      THREADS          = local.concurrency[each.key]
       # The storage client would ask for the bucket's metadata, which the functions may not read.
       DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA = "true"
     }
