@@ -80,17 +80,15 @@ def floors(rig: Rig) -> Iterator[Figure]:
 
 
 def await_sync(rig: Rig) -> None:
-    def synced() -> float:
-        return float(json.loads((rig.folder / "state/pulse.json").read_bytes())["synced"] or 0)
-
-    last = synced()
-    until(lambda: synced() > last, every=0.1)
+    """Until one begins. In a steady cluster, the time of each sync is all that is written."""
+    writes = rig.ask("/usage")["writes"]
+    until(lambda: rig.ask("/usage")["writes"] > writes, every=0.1)
 
 
 def syncs(rig: Rig, name: str, count: int = _SYNCS) -> Iterator[Figure]:
-    """From one sync's end to another's, with the agent's readings of Slurm in between."""
+    """From one sync's start to another's, with the agent's readings of Slurm in between."""
     until(rig.has_addressed_all, every=1)
-    time.sleep(2)
+    await_sync(rig)
     await_sync(rig)
     cpu, counts = rig.cpu(), rig.ask("/usage")
     for _ in range(count):
@@ -105,7 +103,7 @@ def syncs(rig: Rig, name: str, count: int = _SYNCS) -> Iterator[Figure]:
 def steady_sync(rig: Rig) -> Iterator[Figure]:
     rig.resume(hosts := hostlist(range(5_000)))
     rig.settle(up=5_000)
-    yield from syncs(rig, "5,000 nodes")
+    yield from syncs(rig, "5,000 nodes, in a cluster of 10,000")
     rig.empty(hosts)
 
 

@@ -1,10 +1,11 @@
 """How time, memory and Firestore's work grow with a cluster. Each size gets a local cloud of its own."""
 
+import time
 from collections.abc import Iterator
 
 from benchmarks import rig as rigs
 from benchmarks.cases import Figure, await_sync, syncs
-from benchmarks.rig import Rig, hostlist
+from benchmarks.rig import Rig, hostlist, until
 
 _NODES_IN_A_HOOK = 12_000  # Linux takes 128 KiB in one argument
 _SYNCS_A_DAY, _CLEANUPS_A_DAY = 1_440, 288
@@ -42,16 +43,27 @@ def of(size: int, step: int) -> Iterator[Figure]:
         yield from _idle_day(rig, name)
 
 
+def _when_still(rig: Rig) -> dict[str, int]:
+    before, now = None, rig.ask("/usage")
+    while now != before:
+        time.sleep(2)
+        before, now = now, rig.ask("/usage")
+    return dict(now)
+
+
 def _idle_day(rig: Rig, name: str) -> Iterator[Figure]:
     """From what one sync and one clean-up take, with every node off again."""
     await_sync(rig)
-    counts = [rig.ask("/usage")]
-    await_sync(rig)
     rig.ask("/delivery", mode="hold")
-    counts.append(rig.ask("/usage"))
+    counts = [_when_still(rig)]
+    until(lambda: rig.ask("/delivery")["held"])
+    rig.ask("/delivery", mode="release")
+    rig.ask("/delivery", mode="hold")
+    counts.append(_when_still(rig))
     rig.ask("/cleanup", now=True)
     counts.append(rig.ask("/usage"))
     for kind in ("reads", "writes"):
         start, synced, cleaned = (each[kind] for each in counts)
-        count = (synced - start) * _SYNCS_A_DAY + (cleaned - synced) * _CLEANUPS_A_DAY
+        syncs_run = counts[1]["writes"] - counts[0]["writes"]
+        count = (synced - start) / syncs_run * _SYNCS_A_DAY + (cleaned - synced) * _CLEANUPS_A_DAY
         yield Figure(f"{name}: Firestore {kind} in an idle day", count, "")

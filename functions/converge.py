@@ -25,6 +25,7 @@ RUN_SECONDS = 450.0  # leaves the last round of calls time to end inside a 540 s
 _SUSPECT_SECONDS = 30.0
 _BETWEEN_ROUNDS = 10.0
 _POLLS_A_SECOND = 40
+_LISTED_IN_A_SECOND = 3_000  # roughly; a long listing must not leave Google's room for creates unused
 _STORE_TRIES = 6
 
 
@@ -102,11 +103,8 @@ class Run:
         # Room can also come from another run's creates, which only a round shows.
         until = since + (max(2.0, 4 * took) if self._crowded else _BETWEEN_ROUNDS)
         while self._operations and clock.now() < until:
-            sleep(
-                min(
-                    max((clock.now() - self._sent_at) / 16, 0.1, len(self._operations) / _POLLS_A_SECOND), 5.0
-                )
-            )
+            pause = max((clock.now() - self._sent_at) / 16, 0.1, len(self._operations) / _POLLS_A_SECOND)
+            sleep(min(pause, 5.0))
             if self._observer.poll(self._operations):
                 return
 
@@ -167,7 +165,7 @@ class Run:
             if (record := records.get(node)) and record.want != want:
                 records[node] = Record(record.want.merge(want), *record[1:])
         self._observer.poll(open_attempts(records))
-        self._observer.take_endings(hurried=self._crowded)
+        self._observer.take_endings(len(records) / _LISTED_IN_A_SECOND if self._crowded else None)
         self._observer.list(kinds | all_kinds(cluster, records))
         if self._scope is None:
             records |= dict.fromkeys(
@@ -200,16 +198,16 @@ class Run:
         self._scope = plan.waiting | untold | suspected
         self._watching = plan.watching or bool(suspected)
         self._sent_at = facts.now if plan.sends else self._sent_at
-        operations = {
-            attempt: nodes
-            for attempt, nodes in (
-                open_attempts(plan.records) if plan.waiting and not self._watching else {}
-            ).items()
-            if attempt.operation and not attempt.offer.queues
-        }
         self._crowded = bool(plan.crowded)
-        awaited = self._scope.difference(plan.crowded, *operations.values())
-        self._operations = {} if awaited or self._observer.has_ended(operations) else operations
+        self._operations = {} if self._watching else self._only_operations(plan, facts, self._scope)
+
+    def _only_operations(self, plan: Plan, facts: Facts, awaited: set[Node]) -> dict[Attempt, list[Node]]:
+        """Those that are running, if nothing else is awaited."""
+        members = open_attempts(plan.records) if awaited else {}
+        sent = {each: nodes for each, nodes in members.items() if each.operation and not each.offer.queues}
+        running = {each: nodes for each, nodes in sent.items() if each.id not in facts.finished}
+        more = awaited.difference(plan.crowded, *sent.values()) or self._observer.has_ended(running)
+        return {} if more else running
 
     def _is_news(self, item: Feedback) -> bool:
         """`up` and `gone` are said when a record changes, and after that until a sync shows them heard."""

@@ -19,7 +19,7 @@ class Observer:
         self._services = services
         self._outcomes: dict[str, Outcome] = {}
         self._ended: dict[str, tuple[Attempt, Outcome]] = {}  # since the last listing
-        self._has_news = False
+        self._has_news, self._first_ended_at = False, 0.0
         self._queued: dict[str, str] = {}
         self._ever_listed: set[str] = set()
         self.listings: dict[Kind, Listing] = {}
@@ -38,17 +38,21 @@ class Observer:
             if isinstance(outcome, Queued):
                 self._queued[attempt.id] = outcome.text
             elif outcome:
+                self._first_ended_at = self._first_ended_at if self._ended else self._services.clock.now()
                 self._ended[attempt.id], self._has_news = (attempt, outcome), True
         return self.has_ended(members)
 
-    def take_endings(self, hurried: bool) -> None:
+    def take_endings(self, patience: float | None) -> None:
         """Comes before the listing, which must be no older than an attempt's end to show what it left.
 
-        In a hurry, a create that has just succeeded first gives its room to the next, and is listed a round later.
+        With `patience`, creates that succeeded first give their room to the next ones. They are listed a round later,
+        or after that many seconds.
         """
         has_news, self._has_news = self._has_news, False
-        if hurried and has_news and not any(outcome.error for _, outcome in self._ended.values()):
-            return
+        if patience is not None and not any(outcome.error for _, outcome in self._ended.values()):
+            waited = self._services.clock.now() - self._first_ended_at
+            if has_news or waited < patience:
+                return
         for attempt, outcome in self._ended.values():
             self._outcomes[attempt.id] = outcome
             if outcome.made != 0 or outcome.name_clash:

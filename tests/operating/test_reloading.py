@@ -11,6 +11,7 @@ from shared.nodes import Node
 from tests.simulation.world import CONFIG
 from tidegate.cli import reload
 from tidegate.controller import layout, loads, own_files, site
+from tidegate.controller.entries import Entry
 from tidegate.controller.layout import Layout
 from tidegate.controller.reloader import Reloader
 from tidegate.controller.slurm import SlurmError
@@ -97,14 +98,14 @@ def test_a_node_keeps_its_definition_until_it_is_off_and_drained_and_stays_drain
 ):
     controller, now = Controller(tmp_path), loads.read(loads.report(tmp_path)).at
 
-    def step(*states, later=0):
+    def step(*states):
         """With a new agent each time, which knows only what is on disk."""
         transition = Transition(tmp_path)
         transition.config = CONFIG.replace(
             "cpu: {machine_type: c2-standard-4", "cpu: {machine_type: c2-standard-8"
         ).encode()
         leaving = transition.leaving(now)
-        transition.advance(dict(zip(CPU, states, strict=True)), now + later)
+        transition.advance(dict(zip(CPU, states, strict=True)), {}, now)
         return sorted(node.number for node in leaving)
 
     def sizes():
@@ -122,9 +123,18 @@ def test_a_removed_partition_stays_for_a_busy_slice_with_all_its_hosts_and_takes
     controller, transition = Controller(tmp_path), Transition(tmp_path)
     transition.config = re.sub(r"  (tpu|batch):.*\n", "", CONFIG).encode()
     transition.leaving(0)
-    transition.advance({Node("tpu", 0): DRAINED, Node("tpu", 1): BUSY} | dict.fromkeys(CPU, DRAINED), 0)
+    transition.advance({Node("tpu", 0): DRAINED, Node("tpu", 1): BUSY} | dict.fromkeys(CPU, DRAINED), {}, 0)
     controller.reloader.step()
     assert re.search(r"PartitionName=batch Nodes=lab-tpu-\[0-1\] Default=NO .* State=DRAIN", controller.conf)
+
+
+def test_a_node_that_is_wanted_up_is_kept_though_a_reading_leaves_it_out(tmp_path):
+    Controller(tmp_path)
+    transition = Transition(tmp_path)
+    transition.config = SMALLER.encode()
+    transition.leaving(0)
+    transition.advance({}, {CPU[2]: Entry(stamp=1)}, 0)
+    assert layout.read(tmp_path).kept_nodes == {CPU[2]}
 
 
 def test_where_no_one_reloads_slurm_no_node_is_drained(tmp_path):

@@ -191,10 +191,7 @@ class _Inquiry:
 
 
 def _parts(answer: _Answer) -> Iterator[Table | Text]:
-    said = answer.reason and any(
-        answer.reason == step.text or step.kind == "refused" for step in answer.timeline
-    )
-    reason = f": {answer.reason}" if answer.reason and (not said or answer.subject.startswith("job")) else ""
+    reason = f": {answer.reason}" if answer.reason else ""
     yield output.text(answer.subject, "bold") + output.text(f" is {answer.state}{reason}")
     yield from (output.text(f"trouble: {each}", "red") for each in answer.troubles)
     several = len({step.nodes for step in answer.timeline} | {answer.subject}) > 1

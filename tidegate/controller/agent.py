@@ -20,6 +20,7 @@ from tidegate.controller.slurm import Run, Slurm
 from tidegate.controller.transition import Transition
 
 _KEPT_FILES = 50
+_HISTORY_LAGS = 30.0  # at most, behind the pulse
 
 
 class Agent:
@@ -40,7 +41,7 @@ class Agent:
         self._history = History(cluster.name, state_dir)
         self._ready: deque[float] = deque(maxlen=MAX_READY)
         self.transition = Transition(state_dir)
-        self._ledger = Ledger(state_dir, self._history.add)
+        self._ledger = Ledger(state_dir, self._note_hook)
         self._memory = Memory(since)
         slurm = Slurm(cluster.name, run)
         self._reconciler = Reconciler(
@@ -48,6 +49,7 @@ class Agent:
         )
         self._details = JobDetails(slurm)
         self.pulse = pulse.read(state_dir).model_copy(update={"started": clock.now(), "troubles": {}})
+        self._recorded_until = (self.pulse.agent or 0) - _HISTORY_LAGS
         self._publish = publish
         self._clock = clock
         self.changed_at, self.changed = 0.0, 0  # when it last published changes, and how many
@@ -58,6 +60,11 @@ class Agent:
             return self._reconciler.reconcile(self.cluster, stamped)
         finally:
             self.pulse.note("read Slurm", self._reconciler.trouble)
+
+    def _note_hook(self, happening: Happening) -> None:
+        """The ledger still has lines that the last agent put in the history."""
+        if happening.at > self._recorded_until:
+            self._history.add(happening)
 
     def write_history(self) -> list[Happening]:
         """Returns what was new. If the disk refuses it, it is lost."""

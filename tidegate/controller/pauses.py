@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from shared import logs
 from shared.config.model import Cluster
 from shared.messages import one_line
 from shared.nodes import Node
-from tidegate.controller.entries import Health
+from tidegate.controller.entries import Entry, Health
 from tidegate.controller.ledger import State
 from tidegate.controller.states import PAUSE_REASON
 
@@ -40,3 +41,18 @@ def reason(cluster: Cluster, state: State, node: Node, now: float) -> str:
     if health.fits and node.number < nodeset.static_nodes + health.fits and is_alone(cluster, node.nodeset):
         return ""
     return f"{PAUSE_REASON} because no machine could be had: {health.last_failure[:300]}"
+
+
+def track(cluster: Cluster, state: State, lead: Node, old: Entry, new: Entry, now: float) -> None:
+    """Pauses a nodeset whose machines keep failing to join."""
+    if (new.joined, new.unjoined) == (old.joined, old.unjoined):
+        return
+    health = state.health.get(lead.nodeset, Health())
+    if new.joined and not old.joined and (health.unjoined or health.last_failure):
+        state.health[lead.nodeset] = replace(health, unjoined=(), last_failure="")
+    elif new.unjoined and not old.unjoined and new.stamp not in health.unjoined:
+        health = replace(health, unjoined=(*health.unjoined, new.stamp)[-cluster.pause.after_failures :])
+        if len(health.unjoined) == cluster.pause.after_failures:
+            health = replace(health, paused_until=now + cluster.pause.seconds)
+            logs.error("a nodeset is paused: its machines do not join Slurm", nodeset=lead.nodeset)
+        state.health[lead.nodeset] = health

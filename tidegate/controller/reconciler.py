@@ -15,7 +15,7 @@ from shared.nodes import Node
 from shared.speed import replace
 from tidegate.controller import lives, pauses
 from tidegate.controller.comparison import Setting, Verdict, compare
-from tidegate.controller.entries import Entry, Health
+from tidegate.controller.entries import Entry
 from tidegate.controller.history import Happening, History
 from tidegate.controller.ledger import Ledger, State
 from tidegate.controller.memory import Memory
@@ -71,7 +71,7 @@ class Reconciler:
             and not self._leaving
             and not any(nodeset.size for nodeset in cluster.nodesets.values())
         ):
-            self._while_safe(partial(self._transition.advance, {}))
+            self._while_safe(partial(self._transition.advance, {}, before))
             return False
         try:
             reading = self._slurm.read()
@@ -79,7 +79,7 @@ class Reconciler:
             logs.warning("Slurm could not be read, so nothing is concluded", error=str(error))
             self.trouble = f"Slurm cannot be read: {error}"
             if isinstance(error, NoNodes):  # the files may have to gain the cluster's first
-                self._while_safe(partial(self._transition.advance, {}))
+                self._while_safe(partial(self._transition.advance, {}, before))
             return False
         self._terms = {name: _terms(cluster, name) for name in cluster.nodesets}
         lacked = self._look_up_the_rest(cluster, before, reading)
@@ -115,7 +115,7 @@ class Reconciler:
         for order, lead in orders.items():
             if order.step is Step.FAIL_BOOTING and verdicts[lead].entry.report == "failed":
                 self._requeues.note(lead.nodeset, verdicts[lead].entry.jobs)
-        self._while_safe(partial(self._transition.advance, reading))
+        self._while_safe(partial(self._transition.advance, reading, before))
         return self._requeues.hurry(cooling) or told
 
     def _while_safe(self, step: Callable[[float], T]) -> T | None:
@@ -196,7 +196,7 @@ class Reconciler:
         news: dict[tuple[str, float], dict[Node, int]] = defaultdict(dict)
         for lead, verdict in verdicts.items():
             old, entry = state.entry(cluster, lead), verdict.entry
-            _track_health(cluster, state, lead, old, entry, now)
+            pauses.track(cluster, state, lead, old, entry, now)
             if entry.joined and not old.joined:
                 took = 0.0 if entry.from_reading or not entry.given else max(now - entry.stamp / 1e6, 0.001)
                 news["joined", took][lead] = entry.stamp
@@ -225,9 +225,8 @@ def _terms(cluster: Cluster, name: str) -> tuple[bool, float]:
     """A nodeset's `exclusive` and `join_within`. A flex-start machine ends with its first job's time limit."""
     partitions = cluster.partitions_of(name)
     exclusive = any(each.exclusive for each in partitions) or cluster.nodesets[name].has_flex_start
-    return exclusive, cluster.resume_timeout(name) if any(
-        map(cluster.queue_seconds, partitions)
-    ) else math.inf
+    queues = any(map(cluster.queue_seconds, partitions))
+    return exclusive, cluster.resume_timeout(name) if queues else math.inf
 
 
 def _notable(cluster: Cluster, state: State, reading: Mapping[Node, NodeState], now: float) -> set[Node]:
@@ -254,17 +253,3 @@ def _forget_departed(cluster: Cluster, state: State, reading: Mapping[Node, Node
         departed = state.entries[lead].report == "gone" and not state.entries[lead].stale
         if departed and (lead not in reading or reading[lead].plain_off):
             del state.entries[lead]
-
-
-def _track_health(cluster: Cluster, state: State, lead: Node, old: Entry, new: Entry, now: float) -> None:
-    if (new.joined, new.unjoined) == (old.joined, old.unjoined):
-        return
-    health = state.health.get(lead.nodeset, Health())
-    if new.joined and not old.joined and (health.unjoined or health.last_failure):
-        state.health[lead.nodeset] = replace(health, unjoined=(), last_failure="")
-    elif new.unjoined and not old.unjoined and new.stamp not in health.unjoined:
-        health = replace(health, unjoined=(*health.unjoined, new.stamp)[-cluster.pause.after_failures :])
-        if len(health.unjoined) == cluster.pause.after_failures:
-            health = replace(health, paused_until=now + cluster.pause.seconds)
-            logs.error("a nodeset is paused: its machines do not join Slurm", nodeset=lead.nodeset)
-        state.health[lead.nodeset] = health

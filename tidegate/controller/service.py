@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import select
 import signal
 import socket
 import threading
@@ -22,6 +21,7 @@ from tidegate.controller.agent import Agent
 from tidegate.controller.journal import Journal
 from tidegate.controller.last_config import LastConfig
 from tidegate.controller.ledger import Ledger, LedgerError
+from tidegate.controller.listener import Listener
 from tidegate.controller.pulse import Pulse
 from tidegate.controller.recorder import Recorder
 
@@ -91,7 +91,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     recorder = Recorder(agent, state_dir, slurm.runner_for(agent.cluster))
     hooked, to_publish, to_compare = threading.Event(), threading.Event(), threading.Event()
     period = sync_seconds
-    listener = _Listener(ledger.wake_path, ledger.path if standby else None)
+    listener = Listener(ledger.wake_path, ledger.path if standby else None)
 
     def keep_lock() -> float:
         return _keep(lock)
@@ -122,8 +122,8 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         return _READ_SLURM_EVERY
 
     def sync() -> float:
-        # On the heels of a change, it would only do that function's work a second time.
         nonlocal period
+        # On the heels of a change, it would only do that function's work a second time.
         patience = max(min(sync_seconds, _READ_SLURM_EVERY), agent.changed / _SYNCED_IN_A_SECOND)
         time.sleep(min(max(agent.changed_at + patience - time.time(), 0), patience))
         agent.cluster = source.current()
@@ -184,31 +184,3 @@ def _repeat(job: Callable[[], float], wake: threading.Event, beat: Pulse) -> Non
             failures += 1
             pause = backoff(failures, Clock().chance.random(), longest=5.0)
         wake.wait(pause)
-
-
-class _Listener:
-    """Reads the FIFO that hooks write to, and makes it anew if it is removed."""
-
-    def __init__(self, path: Path, ledger: Path | None) -> None:
-        """Given the ledger, it also watches that, for the hooks of another controller."""
-        self._path = path
-        self._ledger = ledger
-        self._size = 0
-        self._fifo = self._open()
-
-    def _open(self) -> int:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.unlink(missing_ok=True)
-        os.mkfifo(self._path)
-        return os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
-
-    def wait(self) -> bool:
-        if select.select([self._fifo], [], [], 1.0)[0]:
-            return bool(os.read(self._fifo, 65_536))
-        if self._ledger and self._ledger.exists() and (size := self._ledger.stat().st_size) != self._size:
-            self._size = size
-            return True
-        if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self._fifo)):
-            old, self._fifo = self._fifo, self._open()
-            os.close(old)
-        return False

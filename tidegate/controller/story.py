@@ -47,7 +47,7 @@ _WORDS = {
     "told end_suspend": "it is back in service",
     "told power_up": "the agent had Slurm power it up",
 }
-_SAID_ALREADY = ("failed", "told explain", "told fail_booting", "told fail_running")
+_REPEATING = ("failed", "told explain", "told fail_booting", "told fail_running")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def of_job(cluster: str, state_dir: Path, resumes: Mapping[int, Mapping[Node, No
 def _steps(
     cluster: str, found: Collection[tuple[Happening, set[Node]]], hosts: Mapping[Node, Node]
 ) -> list[Step]:
-    refusals = {each.stamp for each, _ in found if each.kind in ("refused", "skipped")}
+    refusals = {each.text for each, _ in found if each.kind in ("refused", "skipped")}
     steps = (
         Step(
             each.at,
@@ -127,11 +127,19 @@ def _steps(
             " ".join(_words(cluster, each, subject, hosts)),
             each.offer or None,
             each.cause or None,
-            None if each.kind in _SAID_ALREADY and each.stamp in refusals else each.text or None,
+            None if each.kind in _REPEATING and _only_repeats(each.text, refusals) else each.text or None,
         )
         for each, subject in sorted(found, key=lambda pair: pair[0].at)
     )
     return list(dict.fromkeys(steps))
+
+
+def _only_repeats(text: str, refusals: Collection[str]) -> bool:
+    return (
+        any(each in text for each in refusals)
+        and "no machine after" not in text
+        and "another node" not in text
+    )
 
 
 def _words(

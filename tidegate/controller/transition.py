@@ -11,6 +11,7 @@ from shared import logs, nodes
 from shared.config.model import Cluster
 from shared.nodes import Node
 from tidegate.controller import layout, loads
+from tidegate.controller.entries import Entry
 from tidegate.controller.layout import Kept, Layout
 from tidegate.controller.states import NodeState
 
@@ -57,8 +58,8 @@ class Transition:
         self._compare(new)
         return new
 
-    def advance(self, reading: Mapping[Node, NodeState], now: float) -> None:
-        """After `leaving`, with a reading of all of Slurm."""
+    def advance(self, reading: Mapping[Node, NodeState], entries: Mapping[Node, Entry], now: float) -> None:
+        """After `leaving`. A node that the reading lacks counts as busy for as long as the ledger wants it up."""
         current, target = self._layout, self._target
         if not current or (current.config == target.config and not current.kept):
             return
@@ -71,7 +72,8 @@ class Transition:
             open_to_jobs = [node for node in changed if node in reading and not _is_safe(reading[node])]
             if now < self._changed_at + _DRAINS_TAKE and any(_is_at_rest(reading[n]) for n in open_to_jobs):
                 return
-            leads = set(map(old.lead, open_to_jobs))
+            unseen = {old.lead(node) for node in changed if node not in reading}
+            leads = {*map(old.lead, open_to_jobs), *(n for n in unseen if n in entries and entries[n].up)}
             if staying := {node for node in changed if old.lead(node) in leads}:
                 kept.append(Kept(config=config, hostlist=nodes.fold(name, staying)))
             released |= changed - staying
