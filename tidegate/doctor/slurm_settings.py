@@ -13,7 +13,7 @@ from shared.nodes import Node
 from tidegate.controller.disk.generated import MARK, SiteError
 from tidegate.controller.slurm import client, site_conf
 from tidegate.controller.slurm.site_conf import Site
-from tidegate.controller.slurm_config import cloud_conf
+from tidegate.controller.slurm_config import cloud_conf, hooks
 from tidegate.doctor.findings import Finding, Verdict, failed, ok, skipped, warning
 
 _INSTALL = "Run `tidegate controller install`"
@@ -37,7 +37,7 @@ def check(cluster: Cluster, slurm_conf: Path, run: client.RunCommand) -> Iterato
     ours = site_conf.read(path).settings
     yield from (Finding("slurm.conf", each) for each in list(_site(cluster, theirs, ours)) or [ok("it fits")])
     yield from _includes(slurm_conf)
-    for key in cloud_conf.HOOKS.values():
+    for key in hooks.POWER.values():
         yield Finding(key, _hook(ours.get(key.lower(), "")))
     yield Finding("nodes", _nodes(cluster, run))
     yield from _running(cluster, ours, run)
@@ -108,7 +108,7 @@ def _running(cluster: Cluster, ours: Mapping[str, str], run: client.RunCommand) 
         yield Finding("slurmctld", skipped(f"it did not show its settings: {error}"))
         return
     settings = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^(\w+) *= (.*)$", shown)}
-    stale = [key for key in cloud_conf.HOOKS.values() if settings.get(key.lower()) != ours.get(key.lower())]
+    stale = [key for key in hooks.POWER.values() if settings.get(key.lower()) != ours.get(key.lower())]
     if "enable_configless" not in settings.get("slurmctldparameters", "").lower():
         stale.append("enable_configless")
     behind = failed(f"it runs without cloud.conf's {', '.join(stale)}", _RESTART)

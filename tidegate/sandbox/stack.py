@@ -21,7 +21,7 @@ from shared import names, nodes
 from shared.config.model import Cluster
 from tidegate.controller.disk import generated
 from tidegate.controller.rollout.target import RolloutTarget
-from tidegate.controller.slurm_config import cloud_conf
+from tidegate.controller.slurm_config import hooks
 from tidegate.deploy import grants
 from tidegate.local import slurm, web
 from tidegate.local.cloud import Cloud
@@ -166,7 +166,7 @@ class Stack:
 
     def _start_slurm(self) -> None:
         cluster, folder = self._cluster, self._slurm_dir
-        self.hooks = {hook: cloud_conf.hook_path(folder, hook) for hook in cloud_conf.HOOKS}
+        self.hooks = {hook: hooks.path(folder, hook) for hook in hooks.POWER}
         if not self._real_slurm:
             every = (
                 node for name, each in cluster.nodesets.items() for node in nodes.span(name, 0, each.size - 1)
@@ -186,11 +186,8 @@ class Stack:
 
     def _write_hooks(self, wrap: Callable[[str, str], str]) -> None:
         env = self.env | self._as_controller
-        for hook, path in self.hooks.items():
-            path.write_text(
-                wrap(hook, cloud_conf.hook_script(hook, self.state_dir, self._cluster.config_url, env))
-            )
-            path.chmod(0o755)
+        files = hooks.files(self._slurm_dir, self.state_dir, self._cluster.config_url, env)
+        generated.write_all(files | {path: wrap(hook, str(files[path])) for hook, path in self.hooks.items()})
 
     def start_agent(self) -> None:
         wake = self.state_dir / "agent.wake"

@@ -13,7 +13,7 @@ from tests.support.tools import ROOT
 from tidegate.controller import hook
 from tidegate.controller.ledger.journal import Journal
 from tidegate.controller.ledger.ledger import Ledger, LedgerError
-from tidegate.controller.slurm_config import cloud_conf
+from tidegate.controller.slurm_config import hooks
 
 SAMPLES = ROOT / "tests/samples"
 CLUSTER = parse(
@@ -32,7 +32,7 @@ def entries(folder):
 def resume_hook(tmp_path):
     """The real script, with a FIFO open as if an agent were running."""
     path = tmp_path / "hook"
-    path.write_text(cloud_conf.hook_script("resume", tmp_path, "unused.yaml", {}))
+    path.write_text(hooks.script("resume", tmp_path, "unused.yaml", {}))
     path.chmod(0o755)
     os.mkfifo(tmp_path / "agent.wake")
     fifo = os.open(tmp_path / "agent.wake", os.O_RDWR)

@@ -10,7 +10,7 @@ from tidegate.cli import credentials, options, output, running_cluster
 from tidegate.cluster_file import loading
 from tidegate.controller.disk import generated
 from tidegate.controller.slurm import site_conf
-from tidegate.controller.slurm_config import cloud_conf, environment
+from tidegate.controller.slurm_config import cloud_conf, environment, hooks
 from tidegate.deploy import variables
 
 
@@ -39,8 +39,8 @@ def render(
         rendered = cloud_conf.render(cluster, shapes, theirs, out, replace_hooks, beside)
         location = config if config.startswith("gs://") else str(Path(config).resolve())
         state_dir = running_cluster.state_dir_of(cluster, state_dir).resolve()
-        hooks = cloud_conf.hooks(out, state_dir, location, environment.agent_env(), theirs.slurm_user)
-        generated.write_all(rendered.in_folder(out) | hooks)
+        programs = hooks.files(out, state_dir, location, environment.agent_env(), theirs.slurm_user)
+        generated.write_all(rendered.in_folder(out) | programs)
         advise(rendered, out, beside)
         if not slurm_conf:
             output.note(

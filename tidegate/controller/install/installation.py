@@ -18,7 +18,7 @@ from tidegate.controller.install.host import Host, run
 from tidegate.controller.rollout import loaded_report, reloader
 from tidegate.controller.slurm import client
 from tidegate.controller.slurm.site_conf import Site
-from tidegate.controller.slurm_config import cloud_conf, environment
+from tidegate.controller.slurm_config import cloud_conf, environment, hooks
 
 _AGENT, _RELOAD = _UNITS = "tidegate-agent.service", "tidegate-reload.service"
 _TIDEGATE = (sys.executable, "-P", "-m", "tidegate")
@@ -158,8 +158,7 @@ def remove(host: Host, slurm_dir: Path, state: Path) -> None:
     # With no report left, the agent no longer waits for anyone to load a change.
     generated.remove(loaded_report.report(state))
     exports.remove(host)
-    hooks = [cloud_conf.hook_path(slurm_dir, hook) for hook in cloud_conf.HOOKS]
-    beside = (slurm_dir / name for name in (*cloud_conf.FILES, environment.FOR_HOOKS))
-    for path in (*hooks, *beside, host.at(environment.FOR_SERVICES)):
+    beside = (slurm_dir / name for name in cloud_conf.FILES)
+    for path in (*hooks.paths(slurm_dir), *beside, host.at(environment.FOR_SERVICES)):
         if path.exists() and generated.is_ours(path):
             generated.remove(path)

@@ -1,7 +1,5 @@
 """The Slurm config for a cluster's nodes. The same text serves every Slurm from 22.05 to 26.05."""
 
-import shlex
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +9,12 @@ from shared.catalog.shapes import Shape
 from shared.config.model import Cluster
 from shared.hostlist import count as count_hosts
 from tidegate.controller.disk import generated
-from tidegate.controller.disk.generated import MARK, Secret, SiteError
+from tidegate.controller.disk.generated import MARK, SiteError
 from tidegate.controller.slurm.site_conf import SUBMIT_SCRIPT, Site
-from tidegate.controller.slurm_config import definitions, environment, features, lines, tpu_submit
+from tidegate.controller.slurm_config import definitions, features, hooks, lines, tpu_submit
 from tidegate.controller.slurm_config.definitions import Earlier, Part
 from tidegate.controller.slurm_config.lines import hostlist, pairs
 
-HOOKS = {"resume": "ResumeProgram", "suspend": "SuspendProgram", "resume_fail": "ResumeFailProgram"}
 INCLUDED_BY = {
     "cloud.conf": "slurm.conf",
     "cloud_gres.conf": "gres.conf",
@@ -44,25 +41,6 @@ class Rendered:
         return emptied | {folder / name: text for name, text in self.files.items()}
 
 
-def hooks(
-    folder: Path, state_dir: Path, config: str, env: Mapping[str, str], slurm_user: str = "root"
-) -> dict[Path, str | Secret]:
-    scripts = {hook_path(folder, hook): hook_script(hook, state_dir, config, env) for hook in HOOKS}
-    return {folder / environment.FOR_HOOKS: environment.for_hooks(env, slurm_user), **scripts}
-
-
-def hook_path(folder: Path, hook: str) -> Path:
-    return folder / f"tidegate-{hook.replace('_', '-')}"
-
-
-def hook_script(hook: str, state_dir: Path, config: str, env: Mapping[str, str]) -> str:
-    """Slurm gives a hook no PATH and no HOME, so everything is spelt out."""
-    command = shlex.join(
-        [sys.executable, "-P", "-m", "tidegate.controller.hook", hook, str(state_dir), config]
-    )
-    return f'#!/bin/sh\n{MARK}\n{environment.in_shell(env)}exec {command} "$@"\n'
-
-
 def render(
     cluster: Cluster,
     shape_of: Mapping[str, Shape],
@@ -78,7 +56,8 @@ def render(
     # slurmctld does not start without its script, or without the plugin.
     script = tpu_submit.script(cluster, shape_of)
     own_script = bool(script) and beside_slurm_conf and site.has_lua and not site.has_submit_script
-    settings = _settings(cluster, site, hook_dir, parts, own_script)
+    programs, scripts = hooks.following_the_site(cluster, site, hook_dir)
+    settings = programs | _settings(cluster, site, parts, own_script)
     _check_site(cluster, site, settings, replace_hooks)
     barred = {*features.external(cluster).values(), *site.nodeset_features}
     files = {
@@ -93,7 +72,7 @@ def render(
         "cloud_gres.conf": [lines.gres_line(part.cluster, part.nodes, part.gpus) for part in gpus],
         "cloud_topology.conf": list(_topology(cluster, site, parts)),
     }
-    texts = {name: "\n".join([MARK, *rows, ""]) for name, rows in files.items() if rows}
+    texts = {name: "\n".join([MARK, *rows, ""]) for name, rows in files.items() if rows} | scripts
     notes = list(_notes(cluster, site))
     if script:
         texts[SUBMIT_SCRIPT if own_script else _LOADED_SCRIPT] = script
@@ -105,12 +84,9 @@ def render(
     return Rendered(texts, notes)
 
 
-def _settings(
-    cluster: Cluster, site: Site, hook_dir: Path, parts: Sequence[Part], own_script: bool
-) -> dict[str, str]:
-    settings = {key: str(hook_path(hook_dir, hook)) for hook, key in HOOKS.items()}
+def _settings(cluster: Cluster, site: Site, parts: Sequence[Part], own_script: bool) -> dict[str, str]:
     # By default Slurm resumes only 300 nodes a minute, and suspends 60.
-    settings |= {key: "0" for key in ("ResumeRate", "SuspendRate") if key.lower() not in site.settings}
+    settings = {key: "0" for key in ("ResumeRate", "SuspendRate") if key.lower() not in site.settings}
     queued = max(map(cluster.queue_seconds, cluster.partitions.values()), default=0)
     if queued and "suspendtimeout" not in site.settings:
         # srun gives up on its nodes after five times this, whatever its partition says. No node takes it.
@@ -143,7 +119,7 @@ def _check_site(cluster: Cluster, site: Site, settings: Mapping[str, str], repla
     problems = []
     others = {
         key: theirs
-        for key in HOOKS.values()
+        for key in hooks.POWER.values()
         if (theirs := site.settings.get(key.lower(), "")) and theirs != settings[key]
     }
     if others and not replace_hooks:

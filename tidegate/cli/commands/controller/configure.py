@@ -17,7 +17,7 @@ from tidegate.controller.install.host import Host
 from tidegate.controller.reporting import prometheus
 from tidegate.controller.rollout import reloader, rendering
 from tidegate.controller.slurm import site_conf
-from tidegate.controller.slurm_config import cloud_conf, environment, retired, slurm_conf
+from tidegate.controller.slurm_config import environment, hooks, retired, slurm_conf
 from tidegate.errors import Refusal
 
 _FOLDER = Path("/etc/slurm")
@@ -55,7 +55,7 @@ def configure(
     shapes_of = partial(loading.shapes_of, ask_google=lookup)
     rendered = rendering.render(wanted, theirs, _FOLDER, shapes_of, replace_hooks=False)
     following = rendering.files(cluster, rendered, folder)
-    files = cloud_conf.hooks(folder, state_dir, cluster.config_url, env, theirs.slurm_user)
+    files = hooks.files(folder, state_dir, cluster.config_url, env, theirs.slurm_user)
     files |= retired.carried_over(following, folder, theirs)
     files[folder / "cgroup.conf"] = slurm_conf.cgroup_conf(cluster)
     files |= exports.files(host, cluster)

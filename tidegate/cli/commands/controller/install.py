@@ -20,7 +20,7 @@ from tidegate.controller.install.installation import Installation
 from tidegate.controller.reporting import status
 from tidegate.controller.rollout import reloader, rendering
 from tidegate.controller.slurm import site_conf
-from tidegate.controller.slurm_config import cloud_conf, environment, retired
+from tidegate.controller.slurm_config import cloud_conf, environment, hooks, retired
 from tidegate.errors import Refusal
 
 _Root = Annotated[
@@ -86,8 +86,8 @@ def install(
     rendered = rendering.render(wanted, theirs, folder, shapes_of, replace_hooks)
 
     files = rendering.files(cluster, rendered, host.at(folder))
-    hooks = cloud_conf.hooks(host.at(folder), state_dir, cluster.config_url, env, theirs.slurm_user)
-    generated.write_all(retired.carried_over(files, host.at(folder), theirs) | hooks | installing.files())
+    programs = hooks.files(host.at(folder), state_dir, cluster.config_url, env, theirs.slurm_user)
+    generated.write_all(retired.carried_over(files, host.at(folder), theirs) | programs | installing.files())
     reloader.mark_loaded(host.at(folder), wanted, files)
     installing.start()
     typer.echo(f"Installed. The agent follows {cluster.config_url}")

@@ -1,0 +1,43 @@
+"""The programs that slurmctld runs for us, and the settings that name them."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from shared.config.model import Cluster
+from tidegate.controller.disk.generated import MARK, Secret
+from tidegate.controller.slurm.site_conf import Site
+from tidegate.controller.slurm_config import environment
+
+POWER = {"resume": "ResumeProgram", "suspend": "SuspendProgram", "resume_fail": "ResumeFailProgram"}
+
+
+def path(folder: Path, hook: str) -> Path:
+    return folder / f"tidegate-{hook.replace('_', '-')}"
+
+
+def paths(folder: Path) -> list[Path]:
+    """Of all that `files` and `following_the_site` can give."""
+    return [*(path(folder, hook) for hook in POWER), folder / environment.FOR_HOOKS]
+
+
+def files(
+    folder: Path, state_dir: Path, config: str, env: Mapping[str, str], slurm_user: str = "root"
+) -> dict[Path, str | Secret]:
+    """Written once, by whoever installs."""
+    scripts = {path(folder, hook): script(hook, state_dir, config, env) for hook in POWER}
+    return {folder / environment.FOR_HOOKS: environment.for_hooks(env, slurm_user), **scripts}
+
+
+def following_the_site(cluster: Cluster, site: Site, folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Settings for cloud.conf, and files by name that are written again whenever that is."""
+    return {key: str(path(folder, hook)) for hook, key in POWER.items()}, {}
+
+
+def script(hook: str, state_dir: Path, config: str, env: Mapping[str, str]) -> str:
+    """Slurm gives a hook no PATH and no HOME, so everything is spelt out."""
+    command = shlex.join(
+        [sys.executable, "-P", "-m", "tidegate.controller.hook", hook, str(state_dir), config]
+    )
+    return f'#!/bin/sh\n{MARK}\n{environment.in_shell(env)}exec {command} "$@"\n'
