@@ -28,6 +28,10 @@ class Site:
     partitions: list[dict[str, str]] = field(default_factory=list)
     hostlists: list[str] = field(default_factory=list)
     nodeset_features: set[str] = field(default_factory=set)  # a node with one joins that NodeSet
+    # What the DEFAULT lines have set by the time that cloud.conf is included.
+    node_defaults: dict[str, str] = field(default_factory=dict)
+    partition_defaults: dict[str, str] = field(default_factory=dict)
+    gres: list[dict[str, str]] = field(default_factory=list)  # the lines of its gres.conf
     includes_cloud_conf: bool = False
     distant_includes: list[str] = field(default_factory=list)
     has_lua: bool = False
@@ -41,8 +45,11 @@ class Site:
 def read(slurm_conf: Path) -> Site:
     site = Site()
     for line in _lines(slurm_conf, slurm_conf.parent, site, 0):
-        pairs = [(key.lower(), value.strip('"')) for key, value in _PAIR.findall(line)]
+        pairs = _pairs(line)
         first = pairs[0][0] if pairs else ""
+        defaults = {"nodename": site.node_defaults, "partitionname": site.partition_defaults}
+        if first in defaults and pairs[0][1].upper() == "DEFAULT" and not site.includes_cloud_conf:
+            defaults[first].update(pairs[1:])
         if first == "partitionname":
             site.partitions.append(dict(pairs))
         elif first == "nodeset":
@@ -56,7 +63,14 @@ def read(slurm_conf: Path) -> Site:
     site.has_lua = any(glob.glob(f"{folder}/job_submit_lua.so") for folder in folders)  # noqa: PTH207
     script = slurm_conf.with_name(SUBMIT_SCRIPT)
     site.has_submit_script = script.exists() and not script.read_bytes().startswith(MARK.encode())
+    if (gres_conf := slurm_conf.with_name("gres.conf")).exists():
+        found = _lines(gres_conf, slurm_conf.parent, Site(settings=site.settings), 0)
+        site.gres = [dict(pairs) for pairs in map(_pairs, found) if pairs]
     return site
+
+
+def _pairs(line: str) -> list[tuple[str, str]]:
+    return [(key.lower(), value.strip('"')) for key, value in _PAIR.findall(line)]
 
 
 def _lines(path: Path, folder: Path, site: Site, depth: int) -> Iterator[str]:
@@ -64,7 +78,7 @@ def _lines(path: Path, folder: Path, site: Site, depth: int) -> Iterator[str]:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_MAX_BYTES + 1)
     except OSError as error:
-        if not depth or path.name != "cloud.conf" or path.exists():
+        if not depth or path.name not in ("cloud.conf", "cloud_gres.conf") or path.exists():
             raise SiteError(f"{path} cannot be read: {error.strerror}") from None
         text = MARK  # included already, but not yet written
     if len(text) > _MAX_BYTES or depth > _MAX_DEPTH:

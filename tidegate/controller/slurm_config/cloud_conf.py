@@ -11,7 +11,7 @@ from shared.hostlist import count as count_hosts
 from tidegate.controller.disk import generated
 from tidegate.controller.disk.generated import MARK, SiteError
 from tidegate.controller.slurm.site_conf import SUBMIT_SCRIPT, Site
-from tidegate.controller.slurm_config import definitions, features, hooks, lines, tpu_submit
+from tidegate.controller.slurm_config import definitions, gres, hooks, lines, tpu_submit
 from tidegate.controller.slurm_config.definitions import Earlier, Part
 from tidegate.controller.slurm_config.lines import hostlist, pairs
 
@@ -52,24 +52,19 @@ def render(
 ) -> Rendered:
     """`shape_of` has each nodeset's shape. Raises SiteError if the site's config cannot be joined as it is."""
     parts = list(definitions.parts(cluster, shape_of, kept))
-    gpus = [part for part in parts if part.gpus]
     # slurmctld does not start without its script, or without the plugin.
     script = tpu_submit.script(cluster, shape_of)
     own_script = bool(script) and beside_slurm_conf and site.has_lua and not site.has_submit_script
     programs, scripts = hooks.following_the_site(cluster, site, hook_dir)
     settings = programs | _settings(cluster, site, parts, own_script)
     _check_site(cluster, site, settings, replace_hooks)
-    barred = {*features.external(cluster).values(), *site.nodeset_features}
     files = {
         "cloud.conf": [
             *(pairs({key: value}) for key, value in settings.items()),
             "",
-            *(line for p in parts for line in lines.node_lines(p.cluster, p.shape, p.nodes, barred)),
-            *lines.external_lines(cluster),
-            "",
-            *definitions.partition_lines(cluster, parts),
+            *definitions.conf_lines(cluster, parts, site),
         ],
-        "cloud_gres.conf": [lines.gres_line(part.cluster, part.nodes, part.gpus) for part in gpus],
+        "cloud_gres.conf": list(gres.conf_lines(parts, site)),
         "cloud_topology.conf": list(_topology(cluster, site, parts)),
     }
     texts = {name: "\n".join([MARK, *rows, ""]) for name, rows in files.items() if rows} | scripts
@@ -99,10 +94,11 @@ def _settings(cluster: Cluster, site: Site, parts: Sequence[Part], own_script: b
         defined = sum(map(count_hosts, site.hostlists)) + sum(len(part.nodes) for part in parts)
         most = site.settings.get("maxnodecount", "")
         settings["MaxNodeCount"] = str(max(int(most) if most.isdecimal() else 0, defined) + external)
+    known_gres = site.settings.get("grestypes", "").split(",")
     additions = {
         "SlurmctldParameters": "enable_configless",
         "PrivateData": "cloud",  # without it, 22.05 hides powered-down nodes; later versions ignore it
-        "GresTypes": "gpu" if any(part.gpus for part in parts) else "",
+        "GresTypes": ",".join(name for name in gres.types(parts) if name not in known_gres),
         "JobSubmitPlugins": "lua" if own_script else "",
         "SuspendExcParts": lines.external_partition(cluster) if external else "",
         # Last, since a site's `nodes:count` covers all that comes before it.

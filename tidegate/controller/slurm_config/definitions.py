@@ -8,7 +8,8 @@ from shared import nodes
 from shared.catalog.shapes import Shape
 from shared.config.model import Cluster
 from shared.nodes import Node
-from tidegate.controller.slurm_config import lines
+from tidegate.controller.slurm.site_conf import Site
+from tidegate.controller.slurm_config import features, lines
 
 
 class Earlier(NamedTuple):
@@ -54,7 +55,17 @@ def hostlists(cluster: str, some: Iterable[Part]) -> dict[str, str]:
     return {nodeset: nodes.fold(cluster, each) for nodeset, each in found.items()}
 
 
-def partition_lines(cluster: Cluster, every: Sequence[Part]) -> Iterator[str]:
+def conf_lines(cluster: Cluster, every: Sequence[Part], site: Site) -> Iterator[str]:
+    """The nodes, and then the partitions."""
+    barred = {*features.external(cluster).values(), *site.nodeset_features}
+    for part in every:
+        yield from lines.node_lines(part.cluster, part.shape, part.nodes, barred)
+    yield from lines.external_lines(cluster)
+    yield ""
+    yield from _partition_lines(cluster, every)
+
+
+def _partition_lines(cluster: Cluster, every: Sequence[Part]) -> Iterator[str]:
     """One that has left the config stays, closed to new jobs, for as long as it has nodes."""
     owners = dict.fromkeys(cluster.partitions, cluster)
     owners |= {name: part.cluster for part in every for name in part.cluster.partitions if name not in owners}

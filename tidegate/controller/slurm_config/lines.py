@@ -118,13 +118,3 @@ def partition_line(
     if partition.exclusive:
         ours["OverSubscribe"] = "EXCLUSIVE"
     return _with_options(ours, partition.slurm_options)
-
-
-def gres_line(cluster: Cluster, some: Collection[Node], count: int) -> str:
-    gpu = cluster.nodesets[next(iter(some)).nodeset].gpu
-    files = "/dev/nvidia0" if count == 1 else f"/dev/nvidia[0-{count - 1}]"
-    return pairs(
-        {"NodeName": nodes.fold(cluster.name, some), "Name": "gpu"}
-        | ({"Type": gpu.type} if gpu else {})
-        | {"File": files}
-    )
