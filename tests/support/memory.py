@@ -1,6 +1,12 @@
 import itertools
+import marshal
 
 from functions.store.documents import BLIND, Conflict, Document
+
+
+def copied(value):
+    """As if it had crossed a wire, and several times quicker than through JSON."""
+    return marshal.loads(marshal.dumps(value, 2))  # later versions keep shared parts shared
 
 
 class MemoryDocuments:

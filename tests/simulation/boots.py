@@ -1,0 +1,33 @@
+"""Machines that boot, and whose slurmd joins once Slurm has their address."""
+
+
+class Boots:
+    def __init__(self, world):
+        self._world = world
+        self._booting = {}  # (machine, host's name, its address): when it is ready for slurmd
+        self._by_address = {}
+
+    def see_power(self, machine):
+        world = self._world
+        self._by_address |= dict.fromkeys(machine.addresses, machine)
+        hosts = world.hosts_of(machine) if machine.powered else ()
+        for name, address in zip(hosts, machine.addresses, strict=False):
+            self._booting[machine, name, address] = world.time.now + world.weather.boot_seconds
+
+    def machine_at(self, address):
+        machine = self._by_address.get(address)
+        return machine if machine and machine.id in self._world.cloud.machines else None
+
+    def tick(self):
+        world = self._world
+        for key, ready in list(self._booting.items()):
+            machine, name, address = key
+            if not machine.powered:
+                del self._booting[key]
+            elif (
+                world.time.now >= ready
+                and world.slurm.nodes[name].address == address
+                and world.cloud.settings.slurmd_starts
+            ):
+                del self._booting[key]
+                world.slurm.register(name, machine)

@@ -1,0 +1,87 @@
+"""The product's hooks, and its agent with the loops that its service has."""
+
+from functools import partial
+
+from greenlet import getcurrent
+
+from shared.clock import Clock
+from tidegate.controller import hook
+from tidegate.controller.agent.agent import Agent
+
+SYNC_SECONDS = 60
+
+
+class Controller:
+    def __init__(self, world):
+        self._world = world
+        self._time = world.time
+        self._tasks = []
+        self._asleep = {}
+        self._called = set()
+        self.agent = None
+
+    def run_hook(self, name, hostlist, jobs):
+        for delay in self._world.weather.hook_delays(name):
+            self._time.after(delay, partial(self.hook, name, hostlist, jobs))
+
+    def hook(self, name, hostlist, jobs):
+        hook.record(self._world.journal, name, hostlist, list(jobs), self._world.controller_time())
+        self._wake("publish", "compare")
+
+    def feed_back(self, data):
+        if not self.agent:
+            self._world.deliver("feedback", data, 10)
+            return
+        self.agent.receive(data)
+        self._wake("compare")
+
+    def start_agent(self):
+        self.kill_agent()
+        world = self._world
+        outside = partial(world.outside, "agent", [0])
+
+        def run(command):
+            output = outside(command[0], world.slurm.run, command)
+            return world.weather.slurm_output(output) if command[0] == "sinfo" else output
+
+        publish = partial(outside, "publish", world.publish)
+        clock = Clock(world.controller_time, self._time.sleep, world.chance)
+        agent = Agent(world.cluster, world.state_dir, run, publish, clock, clock.now())
+        self.agent, self._asleep, self._called = agent, {}, set()
+        jobs = {
+            "publish": (agent.publish_changes, 30),
+            "sync": (agent.publish_sync, SYNC_SECONDS),
+            "compare": (
+                lambda: world.promises.watch_pass(agent.reconcile, partial(self._wake, "publish")),
+                10,
+            ),
+        }
+        self._tasks = [self._time.spawn(partial(self._loop, name, *job)) for name, job in jobs.items()]
+
+    def kill_agent(self):
+        self.agent = None
+        for task in self._tasks:
+            if task is not getcurrent():
+                self._time.after(0, partial(self._time.kill, task))
+
+    def _loop(self, name, job, seconds):
+        agent = self.agent
+        while agent is self.agent:
+            self._called.discard(name)
+            try:
+                pause = 1 if job() is True else seconds
+            except ConnectionError:
+                pause = 5
+            if name not in self._called:
+                self._asleep[name] = nap = [getcurrent()]
+                self._time.after(pause, partial(self._end_nap, nap))
+                self._time.park()
+
+    def _end_nap(self, nap):
+        if nap:
+            self._time.wake(nap.pop())
+
+    def _wake(self, *names):
+        self._called.update(names)
+        for name in names:
+            self._end_nap(self._asleep.get(name))
