@@ -11,11 +11,13 @@ import urllib.request
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from shared import nodes
+from shared import names, nodes
 from shared.config.parsing import parse
 from shared.nodes import Node
+from tidegate.controller.history import events
+from tidegate.controller.ledger.entries import Entry
 from tidegate.controller.ledger.ledger import Ledger
 from tidegate.controller.reporting import status
 
@@ -27,19 +29,27 @@ region: us-central1
 nodesets:
   cpu: {{machine_type: c2-standard-4, zones: [us-central1-a, us-central1-b], dynamic_nodes: {size}}}
   own: {{machine_type: c2-standard-4, zones: [us-central1-a], dynamic_nodes: 5000}}
+  placed: {{machine_type: c2-standard-4, zones: [us-central1-a], dynamic_nodes: 400, placement: job}}
+  zonal: {{machine_type: c2-standard-4, zones: [us-central1-a], dynamic_nodes: 400}}
 partitions:
-  shared: {{nodesets: [cpu]}}
+  shared: {{nodesets: [cpu, placed, zonal]}}
   exclusive: {{nodesets: [own], exclusive: true}}
 """
-_PATIENCE = 300.0
+CREATES = ("bulkInsert", "insert")
+PATIENCE = 600.0  # a launch that cannot be made is failed before this
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+class Answer(NamedTuple):
+    kind: str  # up or failed
+    at: float
+
+
 def until(condition: Callable[[], T], every: float = 0.2) -> T:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"the benchmark waited {_PATIENCE:.0f} s in vain")
+            raise TimeoutError(f"the benchmark waited {PATIENCE:.0f} s in vain")
         time.sleep(every)
     return value
 
@@ -48,16 +58,20 @@ def hostlist(numbers: Iterable[int], nodeset: str = "cpu") -> str:
     return nodes.fold("lab", (Node(nodeset, number) for number in numbers))
 
 
+def peak_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1_024
+
+
 @contextlib.contextmanager
-def start(size: int) -> Iterator["Rig"]:
+def start(size: int, sync_seconds: float) -> Iterator["Rig"]:
     with tempfile.TemporaryDirectory(prefix="tidegate-bench-") as name:
         folder = Path(name)
         (folder / "cluster.yaml").write_text(CONFIG.format(size=size))
         command = [sys.executable, "-m", "tidegate", "local", "--dir=.", "--slurm=none"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
             try:
-                until((folder / "ready.json").exists)
-                rig = Rig(folder, process.pid)
+                until(lambda: (folder / "ready.json").exists() or process.poll() is not None)
+                rig = Rig(folder, process.pid, sync_seconds)
                 rig.ask("/settings", **SETTINGS)
                 rig.resume(hostlist([0]))  # warms every connection
                 rig.settle(up=1)
@@ -68,24 +82,28 @@ def start(size: int) -> Iterator["Rig"]:
 
 
 class Rig:
-    def __init__(self, folder: Path, pid: int) -> None:
+    def __init__(self, folder: Path, pid: int, sync_seconds: float) -> None:
         self.folder = folder
+        self.sync_seconds = sync_seconds
         self.ready = json.loads((folder / "ready.json").read_text())
         self.cluster = parse((folder / "cluster.yaml").read_bytes(), "the benchmark's config")
         self._ledger = Ledger(folder / "state")
+        self._sync_topic = names.topic(self.cluster.project, self.cluster.name, "sync").rpartition("/")[2]
         self.pids = {name: int((folder / f"logs/{name}.pid").read_text()) for name in ("functions", "agent")}
         self.pids["local cloud"] = pid
 
     def ask(self, path: str, **body: object) -> Any:
         data = json.dumps(body).encode() if body else None
-        with _DIRECT.open(self.ready["control"] + path, data, _PATIENCE) as reply:
+        with _DIRECT.open(self.ready["control"] + path, data, PATIENCE) as reply:
             return json.load(reply)
 
-    def begin(self, hook: str, hosts: str, jobs: Sequence[str] = ()) -> tuple[float, subprocess.Popen[bytes]]:
+    def begin(
+        self, hook: str, hosts: str, jobs: Sequence[str] = (), first_job: int = 1
+    ) -> tuple[float, subprocess.Popen[bytes]]:
         """The time just before the hook starts, and its process. Each job is a hostlist."""
         env = {}
         if jobs:
-            rows = [{"job_id": id_, "nodes_resume": each} for id_, each in enumerate(jobs, 1)]
+            rows = [{"job_id": id_, "nodes_resume": each} for id_, each in enumerate(jobs, first_job)]
             with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
                 json.dump({"all_nodes_resume": hosts, "jobs": rows}, file)
             env["SLURM_RESUME_FILE"] = file.name
@@ -105,6 +123,9 @@ class Rig:
         self.settle(up=0)
         return began
 
+    def entries(self) -> dict[Node, Entry]:
+        return dict(self._ledger.peek(self.cluster).entries)
+
     def states(self) -> Counter[str | None]:
         return Counter(map(status.word, self._ledger.peek(self.cluster).entries.values()))
 
@@ -123,6 +144,60 @@ class Rig:
 
         until(is_settled, every=0.2 + up / 25_000)
 
+    def answers(self, since: float, count: int) -> dict[Node, Answer]:
+        """Waits for the first word on so many nodes. Each has the time at which the agent heard it."""
+
+        def heard() -> dict[Node, Answer]:
+            found = {
+                node: Answer(each.kind, each.at)
+                for each in [*events.files(self.folder / "state").read(since, ('"up"', '"failed"'))][::-1]
+                if each.at >= since and each.kind in ("up", "failed")
+                for node in nodes.expand(self.cluster.name, each.nodes)
+            }
+            return found if len(found) >= count else {}
+
+        return until(heard, every=0.5)
+
+    def created(self) -> dict[Node, float]:
+        """When each running machine was asked for. It ran one create later."""
+        return {
+            node: each["created"]
+            for each in self.ask("/machines")
+            if each["status"] == "RUNNING" and (node := nodes.parse(self.cluster.name, each["name"]))
+        }
+
+    def operations(self) -> list[dict[str, str]]:
+        """The region's own, up to 500. This is a Compute call, so count those first."""
+        region = f"projects/{self.cluster.project}/regions/{self.cluster.region}"
+        url = f"{self.ready['env']['TIDEGATE_COMPUTE_ENDPOINT']}/compute/v1/{region}/operations"
+        with _DIRECT.open(url, timeout=PATIENCE) as reply:
+            return list(json.load(reply)["items"])
+
+    def syncs(self) -> int:
+        return int(self.ask("/thinning").get(self._sync_topic, 0))
+
+    def await_sync(self) -> None:
+        """Until one is sent."""
+        before = self.syncs()
+        until(lambda: self.syncs() > before, every=0.1)
+
+    def thin_syncs(self, every: float) -> None:
+        """The next one passes."""
+        self.ask("/thinning", topic=self._sync_topic, every_s=every)
+
+    def last_sync(self) -> None:
+        """Lets one more sync run, and no other."""
+        before = self.syncs()
+        self.thin_syncs(every=1e9)
+        until(lambda: self.syncs() > before, every=0.1)
+
+    def prepare(self, **settings: float) -> None:
+        """Starts between two syncs, so that the next falls within the case and is counted."""
+        self.ask("/settings", **settings)
+        self.await_sync()
+        time.sleep(0.7)
+        self.thin_syncs(self.sync_seconds)
+
     def calls(self, since: float, *methods: str) -> list[float]:
         """The arrival of each such call, or of every call."""
         return [
@@ -139,9 +214,4 @@ class Rig:
         }
         return Counter(
             {name: sum(map(int, each[11:15])) / os.sysconf("SC_CLK_TCK") for name, each in stats.items()}
-        )
-
-    def peak_mb(self, name: str) -> float:
-        return (
-            int(Path(f"/proc/{self.pids[name]}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1_024
         )

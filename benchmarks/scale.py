@@ -1,14 +1,14 @@
-"""How time, memory and Firestore's work grow with a cluster. Each size gets a local cloud of its own."""
+"""How time, memory and Firestore's work grow with a cluster."""
 
-import time
+import math
 from collections.abc import Iterator
 
-from benchmarks import rig as rigs
-from benchmarks.cases import Figure, await_sync, syncs
-from benchmarks.rig import Rig, hostlist, until
+from benchmarks import floor, idle
+from benchmarks.figures import Figure
+from benchmarks.rig import CREATES, SETTINGS, Rig, hostlist, peak_mb
 
 _NODES_IN_A_HOOK = 12_000  # Linux takes 128 KiB in one argument
-_SYNCS_A_DAY, _CLEANUPS_A_DAY = 1_440, 288
+_LIMITS_KB = {"document": 1_048, "message": 10_000}
 
 
 def _run(rig: Rig, hook: str, numbers: range) -> float:
@@ -16,54 +16,28 @@ def _run(rig: Rig, hook: str, numbers: range) -> float:
     return min(rig.run(hook, hostlist(numbers[n : n + size])) for n in range(0, len(numbers), size))
 
 
-def of(size: int, step: int) -> Iterator[Figure]:
+def of(rig: Rig, step: int) -> Iterator[Figure]:
+    size = rig.cluster.nodesets["cpu"].size
     numbers = range(0, size, step)
-    name = f"{size:,} nodes" if step == 1 else f"every other one of {size:,} nodes"
-    with rigs.start(size) as rig:
-        before, began = rig.ask("/usage"), _run(rig, "resume", numbers)
-        rig.settle(up=len(numbers))
-        creates = rig.calls(began, "bulkInsert")
-        yield Figure(f"Resume {name}: first request", creates[0] - began)
-        yield Figure(f"Resume {name}: last request", creates[-1] - began)
-        launched = rig.ask("/usage")
-        yield from syncs(rig, name, count=1 if size > 5_000 else 5)
-        steady, began = rig.ask("/usage"), _run(rig, "suspend", numbers)
-        rig.settle(up=0)
-        yield Figure(f"Suspend {name}", max(rig.calls(began, "delete")) - began)
-        after = rig.ask("/usage")
-        for kind in ("reads", "writes"):
-            count = launched[kind] - before[kind] + after[kind] - steady[kind]
-            yield Figure(f"{name}: Firestore {kind} for a node's life", count / len(numbers), "")
-        yield from (
-            Figure(f"{name}: peak memory of the {who}", rig.peak_mb(who), "MB")
-            for who in ("functions", "agent")
-        )
-        for kind in ("document", "message"):
-            yield Figure(f"{name}: largest {kind}", after[f"largest_{kind}"] / 1_000, "kB")
-        yield from _idle_day(rig, name)
-
-
-def _when_still(rig: Rig) -> dict[str, int]:
-    before, now = None, rig.ask("/usage")
-    while now != before:
-        time.sleep(2)
-        before, now = now, rig.ask("/usage")
-    return dict(now)
-
-
-def _idle_day(rig: Rig, name: str) -> Iterator[Figure]:
-    """From what one sync and one clean-up take, with every node off again."""
-    await_sync(rig)
-    rig.ask("/delivery", mode="hold")
-    counts = [_when_still(rig)]
-    until(lambda: rig.ask("/delivery")["held"])
-    rig.ask("/delivery", mode="release")
-    rig.ask("/delivery", mode="hold")
-    counts.append(_when_still(rig))
-    rig.ask("/cleanup", now=True)
-    counts.append(rig.ask("/usage"))
+    least = floor.of(rig, min(len(numbers), 5_000))
+    waits = (math.ceil(len(numbers) / floor.VMS_AT_A_TIME) - 1) * SETTINGS["create_s"]
+    before, began = rig.ask("/usage"), _run(rig, "resume", numbers)
+    rig.settle(up=len(numbers))
+    creates = rig.calls(began, *CREATES)
+    yield Figure("Resume: first request", creates[0] - began, "s", least.create)
+    yield Figure("Resume: last request", creates[-1] - began, "s", waits or least.create, 2 * waits or None)
+    launched = rig.ask("/usage")
+    yield from idle.syncs(rig, 1 if waits else 5, target=0.6 if len(numbers) == 5_000 else None)
+    steady, began = rig.ask("/usage"), _run(rig, "suspend", numbers)
+    rig.settle(up=0)
+    yield Figure("Suspend", max(rig.calls(began, "delete")) - began, "s", None if waits else least.delete)
+    after = rig.ask("/usage")
     for kind in ("reads", "writes"):
-        start, synced, cleaned = (each[kind] for each in counts)
-        syncs_run = counts[1]["writes"] - counts[0]["writes"]
-        count = (synced - start) / syncs_run * _SYNCS_A_DAY + (cleaned - synced) * _CLEANUPS_A_DAY
-        yield Figure(f"{name}: Firestore {kind} in an idle day", count, "")
+        count = launched[kind] - before[kind] + after[kind] - steady[kind]
+        yield Figure(f"Firestore {kind} for a node's resume and suspend", count / len(numbers), "")
+    for who in ("functions", "agent"):
+        yield Figure(f"Peak memory of the {who}", peak_mb(rig.pids[who]), "MB")
+    for kind, limit in _LIMITS_KB.items():
+        yield Figure(f"Largest {kind}", after[f"largest_{kind}"] / 1_000, "kB", target=limit)
+    if len(numbers) == 50_000:
+        yield from idle.day_of(rig, "all off", up=0)

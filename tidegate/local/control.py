@@ -13,6 +13,7 @@ from tidegate.local.delivery import Change, Delivery
 from tidegate.local.instances import Loss
 from tidegate.local.pubsub import post
 from tidegate.local.scenario import ApiError, Capacity, Failure, Json, Machine, Settings, Strict, not_found
+from tidegate.local.thinning import Rate, Thinning
 from tidegate.local.tpu import Tpu
 from tidegate.local.web import Request, Response, json_response
 
@@ -56,7 +57,7 @@ def resources(compute: Compute, tpu: Tpu) -> list[Json]:
 
 
 def _row(machine: Machine) -> Json:
-    return {key: getattr(machine, key) for key in _ROW}
+    return {key: getattr(machine, key) for key in (*_ROW, "created")}
 
 
 class Control:
@@ -64,6 +65,7 @@ class Control:
         self._cloud = cloud
         self._scenario = scenario = cloud.scenario
         self._project = project
+        thinning = Thinning(cloud.pubsub)
         self._locked: dict[str, Callable[[Json], object]] = {
             "GET /machines": lambda _: [_row(machine) for machine in scenario.machines.values()],
             "GET /disks": lambda _: list(cloud.compute.disks.values()),
@@ -81,11 +83,13 @@ class Control:
             "POST /capacity": lambda body: scenario.limit(Capacity.model_validate(body)),
             "POST /fail": self._fail,
             "POST /preempt": self._lose,
+            "POST /thinning": lambda body: thinning.set(Rate.model_validate(body)),
             "POST /wipe": lambda _: cloud.firestore.wipe(),
         }
         self._waiting: dict[str, Callable[[Json], object]] = {
             "GET /delivery": lambda _: delivery.state(),
             "POST /delivery": lambda body: delivery.change(Change.model_validate(body)),
+            "GET /thinning": lambda _: thinning.passed(),
             "POST /cleanup": lambda _: _run_scheduled(scheduled_url),
         }
 
