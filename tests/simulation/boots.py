@@ -22,7 +22,7 @@ class Boots:
         world = self._world
         for key, ready in list(self._booting.items()):
             machine, name, address = key
-            if not machine.powered:
+            if not machine.powered or name not in world.slurm.nodes:
                 del self._booting[key]
             elif (
                 world.time.now >= ready

@@ -50,6 +50,14 @@ QUEUED = config(
 )
 SPREAD = config(cpu="target_shape: balanced, disks: [{size_gb: 10}]", one=PRESERVED)
 LARGE = CONFIG.replace("dynamic_nodes: 3", "dynamic_nodes: 300, static_nodes: 2")
+CROWDED = [
+    config(cpu=keys, rest=f"limits: {{{limits}}}").replace("dynamic_nodes: 3", "dynamic_nodes: 32")
+    for keys, limits in [
+        ("", "bulk_operations: 10"),
+        ("placement: job", "bulk_operations: 3"),
+        ("provisioning: spot, fallbacks: [{provisioning: standard}]", "bulk_operations: 2, nodes: 20"),
+    ]
+]
 
 
 @cache

@@ -7,6 +7,7 @@ from greenlet import getcurrent
 from shared.clock import Clock
 from tidegate.controller import hook
 from tidegate.controller.agent.agent import Agent
+from tidegate.controller.slurm.client import SlurmError
 
 SYNC_SECONDS = 60
 
@@ -41,22 +42,40 @@ class Controller:
         outside = partial(world.outside, "agent", [0])
 
         def run(command):
-            output = outside(command[0], world.slurm.run, command)
+            output = outside(command[0], self._ask_slurm, command)
             return world.weather.slurm_output(output) if command[0] == "sinfo" else output
 
         publish = partial(outside, "publish", world.publish)
         clock = Clock(world.controller_time, self._time.sleep, world.chance)
-        agent = Agent(world.cluster, world.state_dir, run, publish, clock, clock.now())
+        source = world.rollouts and world.rollouts.for_an_agent()
+        cluster = source.current() if source else world.cluster
+        agent = Agent(cluster, world.state_dir, run, publish, clock, clock.now())
+
+        def sync():
+            if source:
+                agent.cluster = source.current()
+                agent.rollout.config = source.content
+            agent.publish_sync()
+
+        agent.rollout.config = source.content if source else b""
         self.agent, self._asleep, self._called = agent, {}, set()
         jobs = {
             "publish": (agent.publish_changes, 30),
-            "sync": (agent.publish_sync, SYNC_SECONDS),
+            "sync": (sync, SYNC_SECONDS),
             "compare": (
                 lambda: world.promises.watch_pass(agent.reconcile, partial(self._wake, "publish")),
                 10,
             ),
         }
         self._tasks = [self._time.spawn(partial(self._loop, name, *job)) for name, job in jobs.items()]
+
+    def _ask_slurm(self, command):
+        try:
+            return self._world.slurm.run(command)
+        except KeyError as error:
+            if not str(error.args[0]).startswith("lab-"):
+                raise
+            raise SlurmError("scontrol: slurm_update error: Invalid node name specified") from None
 
     def kill_agent(self):
         self.agent = None

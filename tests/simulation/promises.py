@@ -99,6 +99,13 @@ class Promises:
         else:
             self._require(job.started or not job.batch, f"job {job.id} failed before it had started")
 
+    def check_undefined(self, nodes):
+        """Slurm is to forget these nodes. The real reloader would wait for their jobs, as a last resort."""
+        for node in nodes:
+            self._require(not node.job, f"{node.name} was to leave Slurm under a job")
+            for marks in (self.drains, self.new_drains, self._asked):
+                marks.pop(node.name, None)
+
     def check_message(self, channel, data):
         if channel in ("resume", "suspend", "sync"):
             stamps = (want.stamp for want in decode_event("lab", data).wants.values())
@@ -171,7 +178,8 @@ class Promises:
             else:
                 wanted += node.static
         left = self._unwanted() or (world.resources() and not wanted)
-        return len(self._ours()) == wanted and not left and not +world.runs
+        rolled_out = not world.rollouts or world.rollouts.done
+        return len(self._ours()) == wanted and not left and not +world.runs and rolled_out
 
     def launch_beside_a_dead_zone(self):
         """A node that is off runs a job, however long the outage lasts."""
@@ -185,7 +193,8 @@ class Promises:
             for name, node in world.slurm.nodes.items()
             if name.startswith("lab-cpu") and "powered_down" in node.flags and not node.static
         ]
-        if off := [name for name in off if name not in unsettled]:
+        steady = not world.rollouts or world.rollouts.done
+        if off := [name for name in off if name not in unsettled and steady]:
             job = world.slurm.submit(off[-1], seconds=1)
             self._require(world.time.run(1_500, lambda: job.state == "done"), "a dead zone stopped a launch")
 

@@ -24,6 +24,7 @@ from tests.simulation.configs import (
 from tests.simulation.controller import Controller
 from tests.simulation.functions import Functions
 from tests.simulation.promises import Promises
+from tests.simulation.rollouts import Rollouts
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.slurm import SlurmModel
 from tests.simulation.weather import Losing, Weather
@@ -43,7 +44,7 @@ _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # where fsync costs
 
 
 class World:
-    def __init__(self, config=CONFIG, seed=0, check_replies=True, skew=0.0):
+    def __init__(self, config=CONFIG, seed=0, check_replies=True, skew=0.0, changing=False):
         self.cluster = cluster_of(config)
         self.chance = random.Random(seed)
         self.weather = Weather()
@@ -68,6 +69,7 @@ class World:
         self._folder = tempfile.TemporaryDirectory(dir=_MEMORY)
         self.state_dir = Path(self._folder.name)
         self.journal = Journal(self.state_dir)
+        self.rollouts = Rollouts(self, config) if changing else None
         self.start_agent()
         self.time.every(1.0, self._tick)
         self.time.every(CLEANUP_SECONDS, lambda: self.deliver("cleanup"))
@@ -161,6 +163,7 @@ class World:
         return self.functions.call(service, method, params, body)
 
     def reconfigure(self, config):
+        """At once, and without Slurm. `rollouts` takes the long way."""
         self.cluster = self.agent.cluster = cluster_of(config)
 
     def describe(self):
@@ -193,7 +196,7 @@ class World:
 
     def read_config(self):
         """As a function does."""
-        return self.cluster
+        return self.rollouts.for_a_function() if self.rollouts else self.cluster
 
     def publish(self, channel, data):
         self.published.append((channel, data))
