@@ -1,9 +1,19 @@
 """The promises, watched from outside the product: only through Slurm, the cloud and the messages."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from shared.messages import decode_event, decode_feedback
 from tests.simulation.waivers import Waivers, generation
+
+_CHANGES = (
+    "delete",
+    "deleteInstances",
+    "stop",
+    "bulkInsert",
+    "create",
+    "Requests.insert",
+    "instances.insert",
+)
 
 
 class Broken(AssertionError):
@@ -19,6 +29,7 @@ class Promises:
         self.copies = set()  # an admin's, with the labels of ours
         self.unwilling = set()  # the jobs that were submitted with --no-requeue
         self._asked = {}
+        self._limits_of = None, {}
         self._gone = {}
         world.slurm.on_job_killed = self._check_killed
 
@@ -26,15 +37,13 @@ class Promises:
         if not holds:
             raise Broken(f"{promise}\n{self._world.describe()}")
 
-    @contextmanager
     def watch_call(self, method, params, body, stalled):
         """Around one of the product's calls to Compute or the TPU API, so many seconds after it used Firestore."""
+        return self._watch(params, body, stalled) if method.endswith(_CHANGES) else nullcontext()
+
+    @contextmanager
+    def _watch(self, params, body, stalled):
         world = self._world
-        if not method.endswith(
-            ("delete", "deleteInstances", "stop", "bulkInsert", "create", "Requests.insert")
-        ):
-            yield
-            return
         before = {machine: (machine.status, machine.powered) for machine in world.cloud.machines.values()}
         running, stray = set(world.compute.creating), self.waivers.is_stray(params, stalled)
         yield
@@ -50,10 +59,15 @@ class Promises:
             if status != machine.status:
                 self._check_deleted(machine, was_live=powered)
 
+    @property
+    def _limits(self):
+        if self._limits_of[0] is not (limits := self._world.cluster.limits):
+            self._limits_of = limits, limits.given()
+        return self._limits_of[1]
+
     def check_limits(self):
-        limits = self._world.cluster.limits
         self.waivers.look()
-        if not limits.given():
+        if not self._limits:
             return
         made = self._watched()
         used = {
@@ -63,7 +77,7 @@ class Promises:
             "tpu_chips": sum(4 * len(m.addresses) for m in made if m.kind == "tpu"),
         }
         self._require(
-            all(used[key] <= most for key, most in limits.given().items()), f"over the limits: {used}"
+            all(used[key] <= most for key, most in self._limits.items()), f"over the limits: {used}"
         )
 
     def _watched(self):

@@ -9,6 +9,7 @@ from tests.simulation.slurm import SlurmModel
 from tidegate.controller.disk.last_config import LastConfig
 from tidegate.controller.rollout import loaded_report, target
 from tidegate.controller.rollout.loaded_report import LoadedReport
+from tidegate.controller.rollout.target import RolloutTarget
 from tidegate.sandbox import defaults
 
 _RELOADER_SECONDS = 20
@@ -20,9 +21,10 @@ class Rollouts:
         self._world = world
         self._url = world.cluster.config_url
         self.stored = self.working = text  # what the bucket has, or None; and the last that was valid
-        self._loaded = None  # by Slurm
+        self._loaded = RolloutTarget(config=text.encode())  # by Slurm
+        target.write(world.state_dir, self._loaded)
         self.start_functions_cold()
-        world.time.after(0, self._reload)
+        self._reload()
         world.time.every(_RELOADER_SECONDS, self._reload)
 
     def apply(self, text):
@@ -32,8 +34,7 @@ class Rollouts:
 
     @property
     def done(self):
-        loaded = self._loaded
-        return bool(loaded) and loaded.config == self.working.encode() and not loaded.kept
+        return self._loaded.config == self.working.encode() and not self._loaded.kept
 
     def _download(self, url, most):
         if self.stored is None:
@@ -55,9 +56,9 @@ class Rollouts:
     def _reload(self):
         """A model of the reloader, whose own code needs Slurm's files."""
         world, wanted = self._world, target.read(self._world.state_dir)
-        if wanted and (not self._loaded or wanted.digest != self._loaded.digest):
+        if wanted.digest != self._loaded.digest:
             self._define(wanted)
-        report = LoadedReport(layout=self._loaded.digest if self._loaded else "", at=world.controller_time())
+        report = LoadedReport(layout=self._loaded.digest, at=world.controller_time())
         loaded_report.write(loaded_report.report(world.state_dir), report)
 
     def _define(self, wanted):

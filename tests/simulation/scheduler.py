@@ -17,6 +17,7 @@ class Scheduler:
         self._queue = []
         self._serial = itertools.count()
         self._tasks = {}
+        self._end = self._next_look = self.now  # of the present `run`
 
     def after(self, seconds, action):
         heapq.heappush(self._queue, (self.now + seconds, next(self._serial), action))
@@ -50,8 +51,12 @@ class Scheduler:
         self._main.switch()
 
     def sleep(self, seconds):
-        self.wake(getcurrent(), seconds)
-        self.park()
+        then = self.now + seconds
+        if self.now < self._next_look and then <= self._end and self._queue and then < self._queue[0][0]:
+            self.now = then  # nothing else would have happened meanwhile
+        else:
+            self.wake(getcurrent(), seconds)
+            self.park()
 
     def kill(self, task):
         if not task.dead:
@@ -63,13 +68,13 @@ class Scheduler:
 
     def run(self, seconds, until=lambda: False):
         """Returns whether `until` came true."""
-        end = self.now + seconds
-        next_look = self.now
+        self._end = end = self.now + seconds
+        self._next_look = self.now
         while self._queue and self._queue[0][0] <= end:
-            if self.now >= next_look:
+            if self.now >= self._next_look:
                 if until():
                     return True
-                next_look = self.now + 0.5
+                self._next_look = self.now + 0.5
             self.now, _, action = heapq.heappop(self._queue)
             action()
         self.now = end

@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 _JSON_TYPES = {
@@ -94,20 +94,26 @@ def _in_its_version(service, name):
     return f"{service}.{version}" if version else service, name
 
 
-def check_request(service, name, params, body):
-    service, name = _in_its_version(service, name)
+@lru_cache(maxsize=4_096)
+def _check_parameters(service, name, params):
     method = _methods(service)[name]
     known = _document(service)["parameters"] | method["parameters"]
-    for key, value in params.items():
+    for key, value in params:
         # The clients write the standard parameter `alt` as `$alt`, with options after a semicolon.
         key, value = ("alt", value.partition(";")[0]) if key == "$alt" else (key, value)
         if key not in known:
             raise Invalid(f"{name}: no such parameter {key}")
-        _check_text(known[key], str(value), f"{name}?{key}")
+        _check_text(known[key], value, f"{name}?{key}")
     if missing := [
-        key for key, each in method["parameters"].items() if each.get("required") and key not in params
+        key for key, each in method["parameters"].items() if each.get("required") and key not in dict(params)
     ]:
         raise Invalid(f"{name}: {missing} are required")
+
+
+def check_request(service, name, params, body):
+    service, name = _in_its_version(service, name)
+    method = _methods(service)[name]
+    _check_parameters(service, name, tuple(zip(params, map(str, params.values()), strict=True)))
     if (body is None) == ("request" in method):
         raise Invalid(f"{name}: the body is missing, or not expected")
     if body is not None:
