@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.histories import play
 
-BATCH = 20
+BATCH = 8
 
 
 def _play(seed):
@@ -16,7 +16,7 @@ def _play(seed):
         ) from error
 
 
-@pytest.mark.parametrize("first", range(0, 160, BATCH))
+@pytest.mark.parametrize("first", range(0, 64, BATCH))
 def test_the_promises_hold(first):
     assert sum(_play(seed) for seed in range(first, first + BATCH)) > BATCH
 

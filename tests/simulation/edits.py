@@ -1,10 +1,16 @@
 """An admin's changes to cluster.yaml in a random history."""
 
 import json
+from functools import cache
 
 import yaml
 
 _ZONES = [["f", "a", "b"], ["b", "f"], ["f"]]
+
+
+@cache
+def _as_json(text):
+    return json.dumps(yaml.safe_load(text))
 
 
 class Edits:
@@ -18,7 +24,7 @@ class Edits:
         ]
 
     def _edit(self, name, change):
-        document = yaml.safe_load(self._rollouts.working)
+        document = json.loads(_as_json(self._rollouts.working))
         if name in document["nodesets"]:
             change(document["nodesets"][name], document)
             self._rollouts.apply(json.dumps(document))
