@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from benchmarks.cases import CASES
 def _run(name: str, repeats: int, sync_seconds: float) -> tuple[list[str], bool]:
     """Its rows, and whether it ran to its end."""
     case, found, failure, began = CASES[name], list[figures.Figure](), [], time.monotonic()
+    rig.sleep(0)
     try:
         with rig.start(case.size, 0 if case.every_sync else sync_seconds) as lab:
             for _ in range(repeats if case.repeated else 1):
@@ -35,6 +37,8 @@ def main() -> int:
     given = parser.parse_args()
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: rig.interrupted.set())
     chosen = given.cases or list(CASES)
     together = [name for name in chosen if not CASES[name].timed]
     print(f"On a simulated cloud, with {os.cpu_count()} CPUs and Python {platform.python_version()}.\n")

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from benchmarks import floor
 from benchmarks.figures import Figure
-from benchmarks.rig import Answer, Rig, hostlist, until
+from benchmarks.rig import Answer, Rig, hostlist, sleep, until
 from shared import nodes
 from shared.nodes import Node
 
@@ -73,7 +73,7 @@ def _arrive(rig: Rig, hook: str, jobs: Sequence[_Job], offsets: Sequence[float])
     """Calls the hook for each job, at its own time, whether or not the last has ended."""
     start, hooks = time.time(), list[tuple[float, subprocess.Popen[bytes]]]()
     for id_, (job, offset) in enumerate(zip(jobs, offsets, strict=True), 1):
-        time.sleep(max(start + offset - time.time(), 0))
+        sleep(max(start + offset - time.time(), 0))
         hosts = nodes.fold("lab", job)
         hooks.append(rig.begin(hook, hosts, [hosts], first_job=id_))
     if any([process.wait() for _, process in hooks]):  # noqa: C419
@@ -104,16 +104,18 @@ def stream(rig: Rig) -> Iterator[Figure]:
 
 def half_room(rig: Rig, nodeset: str) -> Iterator[Figure]:
     rig.ask("/capacity", available=200)
-    began, answers = _in_one_hook(rig, jobs := _jobs([4] * 100, nodeset))
+    jobs = _jobs([4] * 100, nodeset)
+    random.Random(_SEED).shuffle(jobs)  # or the order of the nodes would pass for that of the jobs
+    began, answers = _in_one_hook(rig, jobs)
     runs, created = [_runs(job, answers) for job in jobs], rig.created()
     told = max(each.at for each in answers.values() if each.kind == "failed")
     yield Figure("Jobs that run, of the 50 that fit", sum(runs), "")
     yield Figure("Jobs of the oldest 50 that do not run", runs[:50].count(False), "", 0, 0)
     if created:
         yield Figure(
-            "The last machine runs after", (max(created.values()) - began) / _CREATE + 1, "creates", 1
+            "Creates' time until the last machine runs", (max(created.values()) - began) / _CREATE + 1, "", 1
         )
-    yield Figure("The last of the others is told after", (told - began) / _CREATE, "creates", 1, 4)
+    yield Figure("Creates' time until the last of the others is told", (told - began) / _CREATE, "", 1, 4)
 
 
 def slow_node(rig: Rig) -> Iterator[Figure]:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections import Counter
@@ -37,6 +38,7 @@ partitions:
 """
 CREATES = ("bulkInsert", "insert")
 PATIENCE = 600.0  # a launch that cannot be made is failed before this
+interrupted = threading.Event()
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -45,12 +47,18 @@ class Answer(NamedTuple):
     at: float
 
 
+def sleep(seconds: float) -> None:
+    """Cases run in threads, which no signal reaches."""
+    if interrupted.wait(seconds):
+        raise SystemExit("The benchmark was interrupted.")
+
+
 def until(condition: Callable[[], T], every: float = 0.2) -> T:
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"the benchmark waited {PATIENCE:.0f} s in vain")
-        time.sleep(every)
+        sleep(every)
     return value
 
 
