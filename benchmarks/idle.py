@@ -5,13 +5,13 @@ import importlib.util
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks.figures import Figure
 from benchmarks.rig import Rig, hostlist, until
 
 _DAY, _SYNC_EVERY, _CLEANUP_EVERY = 86_400, 60, 300
 _KINDS = ("reads", "writes")
-_RUNS_TO_SETTLE = 3
 
 
 def syncs(rig: Rig, count: int, target: float | None = None) -> Iterator[Figure]:
@@ -51,17 +51,26 @@ def _when_still(rig: Rig) -> Counter[str]:
             return usage
 
 
-def _costs(rig: Rig, run: Callable[[], object], up: int) -> tuple[Counter[str], Counter[str]]:
-    """Of a run that follows a change, and so reads everything, and of one that finds nothing changed."""
-    rig.resume(host := hostlist([0], "own"))
+def _cost(rig: Rig, run: Callable[[], object]) -> Counter[str]:
+    before = _usage(rig)
+    run()
+    return _when_still(rig) - before
+
+
+def _costs(rig: Rig, up: int) -> dict[float, tuple[Counter[str], Counter[str]]]:
+    """By runs a day: the cost of one that finds nothing changed, and of one that reads everything."""
+    rig.last_sync()
+    rig.resume(host := hostlist([0], "own"))  # a change, after which everything is read
     rig.settle(up + 1)
     rig.run("suspend", host)
     rig.settle(up)
-    counts = [_when_still(rig)]
-    for _ in range(_RUNS_TO_SETTLE):
-        run()
-        counts.append(_when_still(rig))
-    return counts[1] - counts[0], counts[-1] - counts[-2]
+    _when_still(rig)
+    clean_up = partial(rig.ask, "/cleanup", now=True)
+    full_cleanup = _cost(rig, clean_up)
+    full_sync, _, quiet_sync = (_cost(rig, rig.last_sync) for _ in range(3))
+    quiet_cleanup = _cost(rig, clean_up)
+    rig.thin_syncs(every=0)
+    return {_DAY / _SYNC_EVERY: (quiet_sync, full_sync), _DAY / _CLEANUP_EVERY: (quiet_cleanup, full_cleanup)}
 
 
 def _full_reads_a_day() -> float:
@@ -70,14 +79,11 @@ def _full_reads_a_day() -> float:
 
 
 def day_of(rig: Rig, name: str, up: int, target: int | None = None) -> Iterator[Figure]:
-    rig.last_sync()
-    timers = {_SYNC_EVERY: rig.last_sync, _CLEANUP_EVERY: lambda: rig.ask("/cleanup", now=True)}
-    costs = {_DAY / every: _costs(rig, run, up) for every, run in timers.items()}
-    rig.thin_syncs(every=0)
+    costs = _costs(rig, up)
     for kind, floor, most in (("reads", sum(costs), target), ("writes", None, None)):
         count = sum(
             runs * quiet[kind] + _full_reads_a_day() * (full - quiet)[kind]
-            for runs, (full, quiet) in costs.items()
+            for runs, (quiet, full) in costs.items()
         )
         yield Figure(f"Firestore {kind} in an idle day, {name}", count, "", floor, most)
 
