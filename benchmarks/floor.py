@@ -49,8 +49,12 @@ def _create_and_delete(rig: Rig, count: int) -> tuple[float, float]:
     }
     insert = f"{endpoint}/compute/v1/{_ZONE}/instances/bulkInsert"
     create = _send(rig, "bulkInsert", insert, "application/json", [json.dumps(body).encode()])
-    paths = [f"/compute/v1/{_ZONE}/instances/{each['id']}" for each in rig.ask("/machines")]
-    batches = [direct.pack("DELETE", paths[n : n + direct.BATCH]) for n in range(0, count, direct.BATCH)]
+    calls = [
+        {"project": "my-project", "zone": vm["zone"], "instance": vm["id"]} for vm in rig.ask("/machines")
+    ]
+    batches = [
+        direct.pack("instances.delete", calls[n : n + direct.BATCH]) for n in range(0, count, direct.BATCH)
+    ]
     delete = _send(rig, "delete", f"{endpoint}/batch/compute/v1", direct.BATCH_TYPE, batches)
     until(lambda: not rig.ask("/machines"))
     return create, delete

@@ -1,6 +1,8 @@
 """What each of the five functions does. Each can raise BadMessage, or CloudError if it should be retried."""
 
 import dataclasses
+import hashlib
+import json
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -10,7 +12,7 @@ from functions.fleets import tpus
 from functions.model.api import Json, last_part
 from functions.model.errors import CloudError
 from functions.planning.facts import Delete
-from functions.run import converge, sweep
+from functions.run import converge, quiet, sweep
 from functions.run.actor import announce
 from functions.run.converge import Result
 from functions.run.progress import Task
@@ -42,8 +44,10 @@ def event(services: Services, kind: EventKind, data: bytes, published: float) ->
         now = services.clock.now()
         services.documents.commit([note(_LAST_PROBE, {"id": message.probe, "at": now})])
         announce(services, [Notice("probe", now, text=message.probe)])
+    name = hashlib.sha256(data).hexdigest()[:16]
     if kind != "sync":
-        _converge(services, Task(message.wants.keys(), message.wants, asked=asked))
+        if message.wants:  # one that has none only keeps the function warm
+            _converge(services, Task(message.wants.keys(), message.wants, asked=asked, name=name))
         return
     try:
         services.documents.commit([note(_LAST_SYNC, {"at": services.clock.now()})])
@@ -54,7 +58,9 @@ def event(services: Services, kind: EventKind, data: bytes, published: float) ->
     if message.troubles:
         logs.error("the controller is in trouble", troubles=[one_line(each) for each in message.troubles])
     # What a sync deletes, no suspend has: it is an orphan, like what a clean-up finds.
-    removals = _removals(_converge(services, Task(None, message.wants, message.answered, asked)))
+    digest = quiet.digest(json.loads(data)["wants"])
+    task = Task(None, message.wants, message.answered, asked, digest=digest, name=name)
+    removals = _removals(_converge(services, task))
     _record(services, removals)
     synced = Notice("synced", services.clock.now(), text=message.agent, removed=_counts(removals))
     announce(services, [synced], asked)

@@ -4,28 +4,24 @@ import base64
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache, partial
-from typing import TypeVar
 
 from flask import Request, Response
 
 from functions import handlers
-from functions.google import direct, firestore, login, pubsub, rest, storage
+from functions.google import firestore, pubsub, rest, storage
 from functions.model.api import seconds
 from functions.model.errors import CloudError
 from functions.run.services import Services
 from functions.store.documents import note
+from functions.threads import Threads, in_parallel
 from shared import logs, names
 from shared.clock import Clock
 from shared.config.faults import ConfigError, Fault
 from shared.config.model import Cluster
 from shared.config.source import ConfigSource
 from shared.messages import FIRST_PUBLISHED, MAX_BYTES, BadMessage, EventKind
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _MAX_REQUEST = 2 * MAX_BYTES  # a push wraps the message in base64
 
@@ -63,19 +59,12 @@ def _config() -> ConfigSource:
     return ConfigSource(os.environ["TIDEGATE_CONFIG"], storage.download, _LastConfig())
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(login.CONNECTIONS) as pool:
-        return list(pool.map(function, items))
-
-
 def services(cluster: Cluster, latest: Callable[[], Cluster] | None = None) -> Services:
     return Services(
         cluster=cluster,
         latest=latest or (lambda: cluster),
         compute=rest.compute,
-        batch=partial(direct.batch, direct.post_batch, in_parallel),
+        batch=partial(rest.batch, in_parallel),
         tpu=rest.tpu,
         documents=firestore.connect(cluster.project, names.database(cluster.name)),
         publish=lambda channel, data: pubsub.publish(
@@ -83,6 +72,7 @@ def services(cluster: Cluster, latest: Callable[[], Cluster] | None = None) -> S
         ),
         clock=Clock(),
         each=in_parallel,
+        background=Threads,
     )
 
 

@@ -34,12 +34,13 @@ def bulk_outcome(operation: Json, asked: int, parts: Iterable[Json]) -> Outcome:
     counts = operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {}).values()
     made = sum(each.get("createdVmCount", 0) - each.get("deletedVmCount", 0) for each in counts)
     error, left = error_of(operation), made if counts else None
+    undone = sum(each.get("deletedVmCount", 0) for each in counts)
     if any(fault.get("code") != _SUMMARY for fault in operation.get("error", {}).get("errors", ())):
-        return Outcome(error, left)
+        return Outcome(error, left, undone)
     if not error and left in (None, asked):
         return Outcome(None, left)
     text = error.text if error else f"the cloud had room for only {made} of the {asked} VMs"
-    return Outcome(next(filter(None, map(error_of, parts)), CloudError(Cause.CAPACITY, text)), left)
+    return Outcome(next(filter(None, map(error_of, parts)), CloudError(Cause.CAPACITY, text)), left, undone)
 
 
 def exists(compute: Api, collection: str, params: Json) -> Json | None:

@@ -11,6 +11,8 @@ from shared.config.parts import Placement
 
 def is_ready(compute: Api, cluster: Cluster, placement: Placement | None, attempt: Attempt) -> bool:
     """Begins to make the attempt's policy, if it is not there."""
+    if not attempt.placement:
+        return True
     region = {"project": cluster.project, "region": shapes.region_of(attempt.offer.zone)}
     params = region | {"resourcePolicy": attempt.placement}
     if policy := operations.exists(compute, "resourcePolicies", params):

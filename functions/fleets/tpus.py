@@ -174,7 +174,7 @@ class Tpus:
         started = tpu and attempt.made(tpu.ref) and tpu.phase is not Phase.STOPPED
         return self._path(zone, name) if started else None
 
-    def poll(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
+    def poll(self, attempt: Attempt, nodes: Sequence[Node], wait: bool = False) -> Outcome | Queued | None:
         zone, name = attempt.offer.zone, self.name(nodes[0], attempt)
         if "/nodes/" in attempt.operation and not attempt.offer.queues:
             tpu = self.get(zone, name)

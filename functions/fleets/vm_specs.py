@@ -1,10 +1,13 @@
 """What VM to build, from `cluster.yaml` and an offer alone: no event has a say in it."""
 
+from typing import Any
+
 from functions.fleets import flex_start
 from functions.model.api import Json, last_part
 from functions.model.machines import own_labels
 from functions.model.records import Attempt
 from shared import boot_metadata, names
+from shared.catalog import shapes
 from shared.config.model import Cluster
 from shared.config.nodesets import Nodeset
 from shared.config.parts import BootDisk, Disk
@@ -54,6 +57,32 @@ def instance_properties(
     }
     terms = _terms(cluster, nodeset, attempt, reservation or {})
     return merged(template, ours, _options(nodeset), terms, nodeset.instance_properties)
+
+
+def as_instance(properties: Json, project: str, zone: str) -> Json:
+    """For a single create, which takes a URL wherever a bulk one takes a bare name."""
+    zonal, regional = f"zones/{zone}", f"regions/{shapes.region_of(zone)}"
+    collections = {
+        "machineType": f"{zonal}/machineTypes",
+        "acceleratorType": f"{zonal}/acceleratorTypes",
+        "diskType": f"{zonal}/diskTypes",
+        "source": f"{zonal}/disks",
+        "storagePool": f"{zonal}/storagePools",
+        "resourcePolicies": f"{regional}/resourcePolicies",
+    }
+
+    def linked(key: str, value: Any) -> Any:
+        if key in collections and isinstance(value, str) and "/" not in value:
+            return f"projects/{project}/{collections[key]}/{value}"
+        if isinstance(value, list):
+            return [linked(key, each) for each in value]
+        if key in ("", "disks", "initializeParams", "guestAccelerators") and isinstance(value, dict):
+            return {inner: linked(inner, each) for inner, each in value.items()}
+        return value
+
+    instance: Json = linked("", properties)
+    tags = instance.pop("resourceManagerTags", None)
+    return instance | given(params=given(resourceManagerTags=tags))
 
 
 def _options(nodeset: Nodeset) -> Json:

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from functions.fleets import flex_start, operations, placement, user_resources, vm_specs
-from functions.model.api import Api, Batch, Json, last_part, pages, seconds, unless_missing
+from functions.model.api import Api, Batch, Json, caught, last_part, pages, seconds, unless_missing
 from functions.model.errors import Cause, CloudError
 from functions.model.machines import (
     FORGOTTEN,
@@ -102,14 +103,10 @@ class Vms:
         compute, cluster, offer = self._compute, self._cluster, attempt.offer
         nodeset, vms = cluster.nodesets[nodes[0].nodeset], [self.name(node, attempt) for node in nodes]
 
-        def properties() -> Json:
-            template = user_resources.template(compute, cluster, nodeset)
-            reservation = user_resources.reservation(compute, cluster, offer)
-            return vm_specs.instance_properties(cluster, nodes[0], attempt, template, reservation)
-
+        properties = partial(self._properties, attempt, nodes[0])
         if offer.queues:
             return self._groups.create(attempt, vms, properties)
-        if attempt.placement and not placement.is_ready(compute, cluster, nodeset.placement, attempt):
+        if not placement.is_ready(compute, cluster, nodeset.placement, attempt):
             return ""
         body = {
             "count": str(len(nodes)),
@@ -125,34 +122,57 @@ class Vms:
             }
         method = "regionInstances.bulkInsert" if offer.zones else "instances.bulkInsert"
         params = self._scope(offer)[1] | {"requestId": request_id(attempt)}
-        try:
-            return str(compute(method, params, body)["name"])
-        except CloudError as error:
-            if _lost_its_policy(attempt, error):
-                return ""
-            raise
+        if isinstance(result := _operation_in(caught(compute, method, params, body), attempt), CloudError):
+            raise result
+        return result
+
+    def create_singly(
+        self, alike: Sequence[tuple[Attempt, Node]], batch: Batch
+    ) -> Sequence[str | CloudError]:
+        """As `create` answers, for attempts that differ only in their nodes."""
+        cluster, (first, node) = self._cluster, alike[0]
+        if not placement.is_ready(self._compute, cluster, cluster.nodesets[node.nodeset].placement, first):
+            return [""] * len(alike)
+        where = self._in(first.offer.zone)
+        body = vm_specs.as_instance(self._properties(first, node), **where)
+        calls = [
+            where | {"requestId": request_id(attempt), "body": body | {"name": self.name(node, attempt)}}
+            for attempt, node in alike
+        ]
+        return [_operation_in(reply, first) for reply in batch("instances.insert", calls)]
+
+    def _properties(self, attempt: Attempt, first: Node) -> Json:
+        compute, cluster = self._compute, self._cluster
+        template = user_resources.template(compute, cluster, cluster.nodesets[first.nodeset])
+        reservation = user_resources.reservation(compute, cluster, attempt.offer)
+        return vm_specs.instance_properties(cluster, first, attempt, template, reservation)
 
     def find(self, attempt: Attempt, nodes: Sequence[Node]) -> str | None:
         if attempt.offer.queues:
             return self._groups.find(attempt)
         collection, where = self._scope(attempt.offer)
         params = where | {"filter": f'clientOperationId="{request_id(attempt)}"'}
-        return next((each["name"] for each in self._operations(collection, params, "bulkInsert")), None)
+        found = self._operations(collection, params, "insert" if attempt.singly else "bulkInsert")
+        return next((each["name"] for each in found), None)
 
     def _operations(self, collection: str, params: Json, kind: str) -> Iterator[Json]:
         for page in pages(self._compute, f"{collection}.list", params):
             yield from (each for each in page.get("items", ()) if each.get("operationType") == kind)
 
-    def poll(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
+    def poll(self, attempt: Attempt, nodes: Sequence[Node], wait: bool = False) -> Outcome | Queued | None:
         if attempt.offer.queues:
             return self._groups.poll(attempt)
         collection, where = self._scope(attempt.offer)
-        operation = operations.exists(self._compute, collection, where | {"operation": attempt.operation})
+        method = f"{collection}.{'wait' if wait else 'get'}"
+        operation = unless_missing(self._compute, method, where | {"operation": attempt.operation})
         if operation is None:
             return FORGOTTEN
         if operation.get("status") != "DONE":
             return None
-        outcome = operations.bulk_outcome(operation, len(nodes), self._parts(operation, attempt.offer))
+        if attempt.singly:
+            outcome = Outcome(error := operations.error_of(operation), None if error else 1)
+        else:
+            outcome = operations.bulk_outcome(operation, len(nodes), self._parts(operation, attempt.offer))
         if outcome.error and _lost_its_policy(attempt, outcome.error):
             return Outcome(CloudError(Cause.TRANSIENT, outcome.error.text), outcome.made)
         return outcome
@@ -188,6 +208,12 @@ class Vms:
 
 def _failure(error: CloudError) -> CloudError | None:
     return None if error.cause is Cause.MISSING else error
+
+
+def _operation_in(reply: Json | CloudError, attempt: Attempt) -> str | CloudError:
+    if not isinstance(reply, CloudError):
+        return str(reply["name"])
+    return "" if _lost_its_policy(attempt, reply) else reply
 
 
 def _lost_its_policy(attempt: Attempt, error: CloudError) -> bool:

@@ -15,11 +15,16 @@ from functions.model.api import Each, Json
 from functions.model.errors import Cause, CloudError
 
 BATCH = 500  # Google takes 1,000, but answers only when the last is done
-_BOUNDARY = "tidegate-batch"
+_BOUNDARY = f"tidegate-{os.urandom(8).hex()}"  # so that no user's script can hold it
 BATCH_TYPE = f"multipart/mixed; boundary={_BOUNDARY}"
 _TIMEOUT = 30.0
-_INSTANCE = "/compute/v1/projects/{project}/zones/{zone}/instances/{instance}"
-_VERBS = {"instances.get": "GET", "instances.delete": "DELETE"}
+_BODIES_IN_A_BATCH = 20  # each holds a startup script
+_ZONE = "/compute/v1/projects/{project}/zones/{zone}"
+_CALLS = {
+    "instances.get": f"GET {_ZONE}/instances/{{instance}}",
+    "instances.delete": f"DELETE {_ZONE}/instances/{{instance}}",
+    "instances.insert": f"POST {_ZONE}/instances?requestId={{requestId}}",
+}
 _REPLY = re.compile(rb"content-id: *<?response-<?(\d+).*?HTTP/1\.1 (\d{3}).*?\n\r?\n(.*)", re.I | re.DOTALL)
 
 
@@ -64,11 +69,15 @@ def call(api: str, verb: str, path: str, query: Json | None = None, body: Json |
     return result
 
 
-def pack(verb: str, paths: Sequence[str]) -> bytes:
+def pack(method: str, calls: Sequence[Json]) -> bytes:
+    def request(params: Json) -> str:
+        text = json.dumps(params["body"]) if "body" in params else ""
+        headers = f"Content-Type: application/json\r\nContent-Length: {len(text)}\r\n" if text else ""
+        return f"{_CALLS[method].format_map(params)} HTTP/1.1\r\n{headers}\r\n{text}"
+
     parts = (
-        f"--{_BOUNDARY}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
-        f"{verb} {path} HTTP/1.1\r\n\r\n\r\n"
-        for number, path in enumerate(paths)
+        f"--{_BOUNDARY}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n{request(params)}\r\n"
+        for number, params in enumerate(calls)
     )
     return f"{''.join(parts)}--{_BOUNDARY}--\r\n".encode()
 
@@ -84,18 +93,18 @@ def batch(
 ) -> list[Json | CloudError]:
     """One result for each call. A batch that fails as a whole proves nothing about any of its calls."""
 
-    def send(paths: list[str]) -> list[Json | CloudError]:
+    def send(some: Sequence[Json]) -> list[Json | CloudError]:
         try:
-            content_type, content = post(pack(_VERBS[method], paths))
+            content_type, content = post(pack(method, some))
         except CloudError as error:
             failure = CloudError(Cause.TRANSIENT, error.text) if error.cause is Cause.MISSING else error
-            return [failure] * len(paths)
+            return [failure] * len(some)
         boundary = content_type.partition("boundary=")[2].strip('"')
         matches = map(_REPLY.search, content.split(f"--{boundary}".encode()))
         results = {int(match[1]): _result(int(match[2]), match[3]) for match in matches if match}
         unanswered = CloudError(Cause.TRANSIENT, "the batch's answer left this call out")
-        return [results.get(number, unanswered) for number in range(len(paths))]
+        return [results.get(number, unanswered) for number in range(len(some))]
 
-    paths = [_INSTANCE.format_map(params) for params in calls]
-    parts = each(send, [paths[start : start + BATCH] for start in range(0, len(paths), BATCH)])
+    size = _BODIES_IN_A_BATCH if calls and "body" in calls[0] else BATCH
+    parts = each(send, [calls[start : start + size] for start in range(0, len(calls), size)])
     return [result for part in parts for result in part]

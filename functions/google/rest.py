@@ -3,7 +3,7 @@
 import os
 import re
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -17,10 +17,11 @@ from requests import RequestException
 
 from functions.google import direct, login
 from functions.model import errors
-from functions.model.api import Json
+from functions.model.api import Each, Json
 from functions.model.errors import Cause, CloudError
 
 _TIMEOUT = 30.0
+_WAIT_TIMEOUT = 120.0 + _TIMEOUT
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 _TPU_METHODS: dict[str, tuple[str, str]] = {
@@ -54,7 +55,20 @@ def compute(method: str, params: Json, body: Json | None = None) -> Json:
     with _translated(errors.from_compute):
         kind, name, request_type = _compute_method(method)
         with _client(kind, "TIDEGATE_COMPUTE_ENDPOINT") as client:
-            return _call(getattr(client, name), request_type, params, body)
+            timeout = _WAIT_TIMEOUT if name == "wait" else _TIMEOUT
+            return _call(getattr(client, name), request_type, params, body, timeout)
+
+
+def batch(each: Each, method: str, calls: Sequence[Json]) -> list[Json | CloudError]:
+    """A body goes as Google's client would have written it. Raises CloudError if that would refuse one."""
+
+    def written(body: Json) -> Json:
+        with _translated(errors.from_compute):
+            _fill(instance := compute_v1.Instance(), body)
+        return MessageToDict(_protobuf(instance))
+
+    calls = [call | {"body": written(call["body"])} if "body" in call else call for call in calls]
+    return direct.batch(direct.post_batch, each, method, calls)
 
 
 def tpu(method: str, params: Json, body: Json | None = None) -> Json:
@@ -115,7 +129,7 @@ def _translated(classify: _Classify) -> Iterator[None]:
         raise CloudError(Cause.TRANSIENT, str(error)) from None
 
 
-def _call(send: Any, request_type: Any, params: Json, body: Json | None) -> Json:
+def _call(send: Any, request_type: Any, params: Json, body: Json | None, timeout: float = _TIMEOUT) -> Json:
     request, fields = request_type(), dict(params)
     mask = [("x-goog-fieldmask", fields.pop("fields"))] if "fields" in fields else []
     if body:
@@ -126,7 +140,7 @@ def _call(send: Any, request_type: Any, params: Json, body: Json | None) -> Json
         )
         fields[field] = body
     _fill(request, fields)
-    reply = send(request, retry=None, timeout=_TIMEOUT, metadata=mask)
+    reply = send(request, retry=None, timeout=timeout, metadata=mask)
     if hasattr(reply, "pages"):
         reply = next(reply.pages)
     elif hasattr(reply, "add_done_callback"):

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
-# Makes one method's call with each of these parameters, and gives each one's reply or error.
+# Makes one method's call with each of these parameters, which may hold a `body`. Gives each one's reply or error.
 Batch = Callable[[str, Sequence[Json]], list[Json | CloudError]]
 
 
@@ -56,3 +56,12 @@ class Each(Protocol):
     """Like `map`, but may make the calls at the same time."""
 
     def __call__(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]: ...
+
+
+class Background(Protocol[T]):
+    """Calls that go on while their caller does something else."""
+
+    def start(self, call: Callable[[], T]) -> None: ...
+
+    def results(self, seconds: float) -> list[T]:
+        """Of those that have ended. It waits that long for the first, and raises what one of them raised."""

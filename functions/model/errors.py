@@ -1,4 +1,4 @@
-"""The one place where Google's errors become causes. `planning.attempts` has each cause's policy."""
+"""The one place where Google's errors become causes. `planning.endings` has each cause's policy."""
 
 from collections.abc import Iterable
 from enum import StrEnum

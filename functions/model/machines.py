@@ -47,6 +47,10 @@ class Listing:
     failure: str = ""
     only: frozenset[str] | None = None  # the zones that were asked, if it was made zone by zone
 
+    @property
+    def complete(self) -> bool:
+        return not (self.unreachable or self.failure) and self.only is None
+
     def silent(self, zone: str) -> bool:
         return zone in self.unreachable or (self.only is not None and zone not in self.only)
 
@@ -62,6 +66,7 @@ class Outcome:
 
     error: CloudError | None = None
     made: int | None = None  # machines left by it, where the cloud says
+    undone: int = 0  # machines that it made and rolled back
 
     @property
     def name_clash(self) -> bool:
@@ -94,8 +99,8 @@ class Fleet(Protocol):
     def find(self, attempt: Attempt, nodes: Sequence[Node]) -> str | None:
         """The operation of an earlier send of this attempt."""
 
-    def poll(self, attempt: Attempt, nodes: Sequence[Node]) -> Outcome | Queued | None:
-        """None while the operation runs."""
+    def poll(self, attempt: Attempt, nodes: Sequence[Node], wait: bool = False) -> Outcome | Queued | None:
+        """None while the operation runs. With `wait`, the cloud may hold its answer for up to two minutes."""
 
     def withdraw(self, attempt: Attempt, nodes: Sequence[Node]) -> None:
         """Takes a request out of its queue. Google refuses once it has machines, so a late call does no harm."""

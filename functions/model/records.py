@@ -32,21 +32,33 @@ class Attempt:
     """One create request. It is stored before it is sent, and stays until the cloud says that it has ended."""
 
     id: str
-    generation: int
+    generation: int  # the lowest stamp among its nodes, and above all their floors
     offer: Offer
     span: tuple[int, int]  # its lowest and highest node, which tell a reader what else to read
     min_count: int
     sends: int
     due: float  # when to send it again, if no operation is stored by then
     operation: str = ""
-    width: int = 1  # the machines of its nodeset that its job needs at once
+    width: int = 1  # the machines of its nodeset that its jobs need at once
     placement: str = ""  # the name of its placement policy
     seconds: int = 0  # how long its flex-start machines run
     expires: float = 0.0  # when it is withdrawn, if it is still in a queue
     fixed_name: bool = False
+    began: float = 0.0
+    shared: bool = False  # by several jobs, which all get their machines or none does
+    singly: bool = False  # it is for one VM, and no bulk operation
+    unsent: int = 0  # so many of its first sends are known to have sent nothing
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    @property
+    def tag(self) -> str:
+        return self.id[:8]
+
+    @property
+    def is_first_send(self) -> bool:
+        return self.sends == self.unsent + 1
 
     def made(self, machine: MachineRef) -> bool:
         return machine.generation == self.generation and machine.zone in self.offer.places
@@ -78,12 +90,19 @@ class Launch:
     zone: str = ""  # where it made a machine that waits for those peers
     until: float = 0.0  # see Feedback
     fits: int = 0
+    shares: str = ""  # the tag of the attempt that serves it under an earlier stamp
+    split: int = 0  # the size of its last request for this offer, if a smaller one may yet be granted
+    singly_due: float = 0.0  # Google refused it a single create, so until then it waits for a bulk one
 
     def __hash__(self) -> int:
         return self.stamp
 
     def having_spent(self, keys: Iterable[str]) -> "Launch":
-        return replace(self, spent=tuple(sorted({*self.spent, *keys})))
+        spent = tuple(sorted({*self.spent, *keys}))
+        return self if spent == self.spent else replace(self, spent=spent, split=0)
+
+    def is_served_by(self, attempt: Attempt) -> bool:
+        return self.stamp == attempt.generation or self.shares == attempt.tag
 
 
 @dataclass(frozen=True)
@@ -109,6 +128,7 @@ class Shortage(NamedTuple):
     width: int  # the narrowest request that was refused
     strikes: int
     text: str
+    room: int = 0  # the most machines that one of those requests had made before it was rolled back
 
 
 class Record(NamedTuple):

@@ -48,6 +48,7 @@ class Facts:
     in_flight: Mapping[str, int] = field(default_factory=dict)  # each open attempt's VMs, if it is a bulk one
     queued: Mapping[str, str] = field(default_factory=dict)  # attempts that wait for capacity, and why
     shortages: Mapping[str, Shortage] = field(default_factory=dict)
+    turn: bool = True  # false while another run serves older launches that wait for room
     census: Mapping[Node, Record] | None = None  # every record, if they were all read
     stopped: frozenset[Node] = frozenset()  # nodes whose preserved TPU is stopped
     hold: tuple[str, float] = ("", 0.0)  # this run, and when it is sure to be dead
@@ -108,7 +109,7 @@ def open_attempts(records: Mapping[Node, Record]) -> dict[Attempt, list[Node]]:
     return {attempt: sorted(nodes) for attempt, nodes in members.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Send:
     attempt: Attempt
     nodes: tuple[Node, ...]

@@ -3,7 +3,7 @@
 from functions.model.machines import Phase
 from functions.model.records import MachineRef, Record, Stage
 from functions.planning.facts import Facts
-from functions.planning.lifecycle import NodeMachines
+from functions.planning.lifecycle import NodeMachines, is_kept_early
 from shared.messages import Feedback, Made, one_line, traits_of
 from shared.nodes import Node
 
@@ -23,11 +23,10 @@ def about(node: Node, record: Record, own: NodeMachines, facts: Facts) -> Feedba
         return Feedback("failed", node, want.stamp, text=launch.error, until=launch.until, fits=launch.fits)
     if launch.stage is Stage.LOST:
         return Feedback("lost", node, want.stamp, launch.lost, text=launch.error, made=_made(own.last))
-    # Until a create has ended its machines can be rolled back, unless it needed only one.
-    settled = launch.stage is Stage.RUNNING or (attempt and attempt.min_count == 1)
+    settled = launch.stage is Stage.RUNNING or (attempt and is_kept_early(attempt, launch))
     if live and settled and not launch.peers and live[0].usable:
         ref = live[0].ref
-        made = _made(ref) if ref.generation != want.stamp else None
+        made = _made(ref) if ref.generation != want.stamp and not launch.shares else None
         return Feedback("up", node, want.stamp, ref.id, live[0].addresses, made=made)
     if attempt and attempt.id in facts.queued:
         text = one_line(f"{attempt.offer}: {facts.queued[attempt.id]}")

@@ -1,24 +1,18 @@
-"""Turning the nodes that need a machine into create requests, or into failures once their offers are spent."""
+"""Choosing an offer, within the limits, for the nodes that need a machine, or failing them once none is left."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from functions.model.errors import Cause, CloudError
-from functions.model.records import Attempt, Launch, Record, Stage
-from functions.planning import jobs, limits, next_offer, notices, shortages
-from functions.planning.attempts import RESEND_AFTER, with_error
-from functions.planning.facts import Facts, Plan, Send
+from functions.model.records import Launch, Stage
+from functions.planning import jobs, limits, next_offer, notices, requests, shortages
+from functions.planning.endings import with_error
+from functions.planning.facts import Facts, Plan
 from functions.planning.next_offer import Demand
+from functions.planning.sharing import VMS_IN_A_REQUEST, Part
 from shared.config.nodesets import Offer
 from shared.nodes import Node
-
-# Google's limits.
-_VMS_IN_A_REQUEST = 5_000
-_VMS_BEING_CREATED = 8_000
-_SHORTEST_FLEX, _LONGEST_FLEX = 600, 7 * 86_400
-_WORTH_A_REQUEST = 1_000
 
 
 def begin(ready: Collection[Node], plan: Plan, facts: Facts) -> None:
@@ -26,10 +20,7 @@ def begin(ready: Collection[Node], plan: Plan, facts: Facts) -> None:
     for nodes, job in launcher.demands(ready):
         while nodes:
             nodes = launcher.serve(nodes, job)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()
+    requests.begin(launcher.parts, plan, facts)
 
 
 class _Launcher:
@@ -38,6 +29,7 @@ class _Launcher:
         self._facts = facts
         self._nodesets = facts.cluster.nodesets
         self._usage = limits.LimitCount(plan, facts)
+        self.parts: list[Part] = []  # oldest first
 
     def _launch(self, node: Node) -> Launch:
         launch = self._plan.records[node].launch
@@ -57,7 +49,11 @@ class _Launcher:
             if launch and not launch.peers and launch.stage is Stage.WAITING:
                 singles[launch.stamp, node.nodeset, launch.spent, self._near(node)].append(node)
         found += [(nodes, {}) for nodes in singles.values()]
-        return sorted(found, key=lambda pair: (self._launch(pair[0][0]).stamp, pair[0][0]))
+        return sorted(found, key=lambda pair: self._age(pair[0][0]))
+
+    def _age(self, node: Node) -> tuple[int, int, Node]:
+        want = self._plan.records[node].want
+        return want.stamp, want.job, node
 
     def _near(self, node: Node) -> str:
         if (beside := self._plan.records[node].want.beside) < 0:
@@ -85,7 +81,7 @@ class _Launcher:
                     demand.nodes[name], offer, CloudError(Cause.CAPACITY, shortage.text), for_good=True
                 )
             return nodes
-        whole = not job or (len(demand.nodes) == 1 and len(nodes) <= _VMS_IN_A_REQUEST)
+        whole = not job or (len(demand.nodes) == 1 and len(nodes) <= VMS_IN_A_REQUEST)
         if not (offers := next_offer.choose(demand, whole, plan, facts)):
             self._fail(demand)
             return ()
@@ -98,11 +94,9 @@ class _Launcher:
         sizes = {name: limits.size(self._nodesets[name].variant_of(offer)) for name, offer in offers.items()}
         excess, fitting = self._fit(demand, sizes)
         for name, offer in offers.items():
-            for part, placement in self._requests(name, offer, fitting.get(name, ()), demand):
-                if self._begin(part, offer, placement, demand):
-                    self._usage.add({name: _times(sizes[name], len(part))})
-                else:
-                    plan.crowded.update(part)
+            for some, placement in self._cut(name, offer, fitting.get(name, ()), demand):
+                self.parts.append(Part(some, offer, placement, demand.width(name), bool(demand.widths)))
+                self._usage.add({name: _times(sizes[name], len(some))})
         if not excess:
             return ()
         rest = {name: part[len(fitting.get(name, ())) :] for name, part in demand.nodes.items()}
@@ -151,10 +145,10 @@ class _Launcher:
             for node in nodes:
                 self._plan.records[node] = self._plan.records[node]._replace(launch=failed)
 
-    def _requests(
+    def _cut(
         self, name: str, offer: Offer, nodes: Sequence[Node], demand: Demand
     ) -> Iterator[tuple[Sequence[Node], str]]:
-        """Each with the name of its placement policy."""
+        """Into parts that one request can hold, each with the name of its placement policy."""
         placement, cluster = self._nodesets[name].placement, self._facts.cluster.name
         if placement and next_offer.is_placed(name, offer, demand, self._facts):
             groups = defaultdict(list)
@@ -164,56 +158,14 @@ class _Launcher:
                 own = want.stamp, want.job, nodes[position - position % size].number
                 groups[own if placement.per == "job" else node.number // size].append(node)
             for group, part in groups.items():
-                yield part, f"tg-{cluster}-{_digest(name, offer, placement.max_distance, size, group)[:16]}"
+                yield (
+                    part,
+                    f"tg-{cluster}-{requests.digest(name, offer, placement.max_distance, size, group)[:16]}",
+                )
             return
         # A queue gives all or nothing, for one duration, so it takes one job at a time.
-        size = 1 if offer.kind == "tpu" or (offer.queues and not demand.widths) else _VMS_IN_A_REQUEST
-        start = 0
-        while start < len(nodes):
-            room = _VMS_BEING_CREATED - sum(self._plan.in_flight.values())
-            # Nodes that take what there is also fill what room there is.
-            end = start + (room if _WORTH_A_REQUEST <= room < size and not demand.widths else size)
-            yield nodes[start:end], ""
-            start = end
-
-    def _begin(self, nodes: Sequence[Node], offer: Offer, placement: str, demand: Demand) -> bool:
-        plan, facts, name = self._plan, self._facts, nodes[0].nodeset
-        nodeset, in_bulk = self._nodesets[name], len(nodes) if offer.in_bulk else 0
-        if in_bulk and sum(map(bool, plan.in_flight.values())) >= facts.cluster.limits.bulk_operations:
-            return False
-        if in_bulk and sum(plan.in_flight.values()) + in_bulk > _VMS_BEING_CREATED:
-            return False
-        queues = sum(each.queues for each in nodeset.offers)
-        attempt = Attempt(
-            id=_digest(facts.nonce, nodes[0])[:32],
-            generation=plan.records[nodes[0]].want.stamp,
-            offer=offer,
-            span=(nodes[0].number, nodes[-1].number),
-            min_count=len(nodes) if demand.widths else 1,
-            sends=1,
-            due=facts.now + RESEND_AFTER,
-            width=demand.width(name),
-            placement=placement,
-            seconds=self._duration(nodes) if offer.provisioning == "flex_start" else 0,
-            expires=facts.now + nodeset.queue_seconds / queues if offer.queues else 0.0,
-            fixed_name=nodeset.preserve,
-        )
-        if in_bulk or limits.exist(facts.cluster):
-            plan.in_flight[attempt.id] = in_bulk
-        for node in nodes:
-            want, launch, _, machine, fence, doubt = plan.records[node]
-            # The record will know this machine from its start, so its down needs no sync.
-            doubt = doubt if doubt and doubt.floor < want.floor else None
-            plan.records[node] = Record(want, launch, attempt, machine, fence, doubt)
-        plan.sends.append(Send(attempt, tuple(nodes)))
-        notices.add("asked", nodes, attempt.generation, offer, None, plan, facts)
-        return True
-
-    def _duration(self, nodes: Sequence[Node]) -> int:
-        """Google's clock starts with the machine, and Slurm's only once that has booted."""
-        minutes = [self._plan.records[node].want.minutes for node in nodes]
-        seconds = max(minutes) * 60 + self._facts.cluster.resume_timeout(nodes[0].nodeset)
-        return min(max(seconds, _SHORTEST_FLEX), _LONGEST_FLEX) if all(minutes) else _LONGEST_FLEX
+        size = 1 if offer.kind == "tpu" or (offer.queues and not demand.widths) else VMS_IN_A_REQUEST
+        yield from ((nodes[start : start + size], "") for start in range(0, len(nodes), size))
 
 
 def _times(amount: limits.Amount, count: int) -> limits.Amount:

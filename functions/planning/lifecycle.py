@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from functions.model.machines import Machine, Phase
-from functions.model.records import Launch, MachineRef, Record, Stage
+from functions.model.records import Attempt, Launch, MachineRef, Record, Stage
 from functions.planning import floors, losses
 from functions.planning.facts import Delete, Facts, Plan
 from shared.config.model import GIVE_UP_SHARE
@@ -22,6 +22,14 @@ class NodeMachines(NamedTuple):
 
 def stays(machine: Machine, record: Record) -> bool:
     return machine.live and not floors.released(floors.generation(machine.ref, record), record.want)
+
+
+def is_kept_early(attempt: Attempt, launch: Launch) -> bool:
+    """Whether Slurm may be given a machine while its create goes on.
+
+    Not if it can be rolled back. Nor if it bears an earlier stamp, until the record counts it as of its own.
+    """
+    return attempt.min_count == 1 and launch.shares != attempt.tag
 
 
 def advance_all(plan: Plan, facts: Facts) -> dict[Node, NodeMachines]:
@@ -93,7 +101,11 @@ def _remember_machine(record: Record, machines: Sequence[Machine], facts: Facts)
     """Until it is proved gone, so that it is read directly if a lagging list leaves it out."""
     if record.machine and record.machine.id not in facts.absent:
         return record
-    return record._replace(machine=machines[0].ref if machines else None)
+    ref, attempt = machines[0].ref if machines else None, record.attempt
+    if ref and attempt and attempt.offer.in_bulk and attempt.made(ref):
+        # The attempt stands for it, unless Slurm is about to be given it.
+        ref = ref if record.launch and machines[0].usable and is_kept_early(attempt, record.launch) else None
+    return record._replace(machine=ref)
 
 
 def _take_machine(record: Record, live: Sequence[Machine]) -> Record:
@@ -101,7 +113,9 @@ def _take_machine(record: Record, live: Sequence[Machine]) -> Record:
     if launch and live and not record.attempt and _can_take_a_machine(launch):
         # Only a machine that this launch made waits for its peers. Any other may have a job already.
         peers = launch.peers if launch.zone else ()
-        launch = Launch(launch.stamp, launch.began, Stage.RUNNING, peers=peers, zone=launch.zone)
+        launch = Launch(
+            launch.stamp, launch.began, Stage.RUNNING, peers=peers, zone=launch.zone, shares=launch.shares
+        )
         # Of two, the one made for this stamp is the likelier to be missing from the next listing.
         ref = next((machine for machine in live if machine.ref.generation == launch.stamp), live[0]).ref
     if not (launch and ref and launch.stage is Stage.RUNNING):
@@ -185,7 +199,7 @@ def _current_launch(node: Node, record: Record, facts: Facts) -> Launch:
         and not floors.released(record.machine.generation, want)
     ):
         # Resumed twice with no down between: if that machine has died, it took a job with it.
-        return replace(launch, stamp=want.stamp, peers=(), zone="")
+        return replace(launch, stamp=want.stamp, peers=(), zone="", shares="")
     return Launch(want.stamp, facts.now)
 
 

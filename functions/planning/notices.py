@@ -11,11 +11,12 @@ from shared.config.nodesets import Offer
 from shared.messages import TRAITS, Notice
 from shared.nodes import Node, fold
 
+Kind = Literal["asked", "made", "refused", "skipped"]
 _LISTED = [name for name in TRAITS if name not in ("machine_type", "provisioning")]  # the offer has those
 
 
 def add(
-    kind: Literal["asked", "made", "refused", "skipped"],
+    kind: Kind,
     nodes: Sequence[Node],
     stamp: int,
     offer: Offer,
@@ -31,6 +32,24 @@ def add(
         plan.notices.append(Notice(kind, facts.now, *about, *why, **listed))
 
 
+def of_attempt(
+    kind: Kind,
+    attempt: Attempt,
+    nodes: Sequence[Node],
+    error: CloudError | None,
+    plan: Plan,
+    facts: Facts,
+    **listed: Any,
+) -> None:
+    """Each node under its own stamp."""
+    by_stamp, tag = defaultdict(list), attempt.tag
+    for node in nodes:
+        launch = plan.records[node].launch
+        by_stamp[launch.stamp if launch and launch.shares == tag else attempt.generation].append(node)
+    for stamp, alike in by_stamp.items():
+        add(kind, alike, stamp, attempt.offer, error, plan, facts, **listed)
+
+
 def of_ending(attempt: Attempt, nodes: Sequence[Node], ending: Ending, plan: Plan, facts: Facts) -> None:
     error, refused = ending.outcome.error, list[Node]()
     made: dict[tuple[tuple[str, str], ...], list[Node]] = defaultdict(list)
@@ -40,5 +59,5 @@ def of_ending(attempt: Attempt, nodes: Sequence[Node], ending: Ending, plan: Pla
         listed = tuple([(name, getattr(ref, name)) for name in _LISTED]) if ref else ()
         (made[listed] if ref or not error else refused).append(node)
     for listed, alike in made.items():
-        add("made", alike, attempt.generation, attempt.offer, None, plan, facts, **dict(listed))
-    add("refused", refused, attempt.generation, attempt.offer, error, plan, facts)
+        of_attempt("made", attempt, alike, None, plan, facts, **dict(listed))
+    of_attempt("refused", attempt, refused, error, plan, facts)

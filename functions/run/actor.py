@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functions.model.errors import Cause, CloudError
 from functions.model.records import Record
 from functions.planning.facts import Delete, Plan, Reply, Send
+from functions.run import creates
 from functions.run.progress import Calls
 from functions.run.services import Services
 from shared import logs
 from shared.clock import backoff
 from shared.config.model import Cluster
+from shared.config.nodesets import Offer
 from shared.messages import MAX_CONSOLE, Answer, Asked, Feedback, Notice, encode_answer
 from shared.nodes import Node
 from shared.speed import replace
@@ -19,10 +21,6 @@ _DELETE_AGAIN_AFTER = 10.0  # an accepted delete can still fail
 _DELETE_TRIES = 6
 _UNBATCHED_AT_A_TIME = 2_000  # deletes; the run checks its deadline between rounds
 _CONSOLES_PER_RUN = 3
-# An attempt whose nodeset has left the config cannot be sent again, only looked for. These many looks take
-# longer than any function that could still send it can live.
-_SENDS_TO_OUTLAST_A_FUNCTION = 45
-_SENDS_TO_PREPARE = 150  # about five minutes
 
 
 def announce(services: Services, notices: list[Notice], asked: Asked | None = None) -> bool:
@@ -102,35 +100,18 @@ class Actor:
             self._notices = []
 
     def _create(self, sends: Sequence[Send], records: Mapping[Node, Record]) -> dict[str, Reply]:
-        replies = self._services.each(self._send, sends)
-        for send, reply in zip(sends, replies, strict=True):
-            result = {"error": reply.error.text, "cause": reply.error.cause} if reply.error else {}
-            message = "create sent" if reply.operation or reply.error else "create is being prepared"
-            self._log(message, send.nodes, records, offer=str(send.attempt.offer), **result)
+        replies = creates.send_all(self._services, sends)
+        groups: dict[tuple[Offer, bool, tuple[str, Cause] | None], list[Node]] = defaultdict(list)
+        for send in sends:
+            reply = replies[send.attempt.id]
+            error = (reply.error.text, reply.error.cause) if reply.error else None
+            groups[send.attempt.offer, bool(reply.operation), error] += send.nodes
             self._unsure.update(send.nodes if reply.error and reply.error.cause is Cause.TRANSIENT else ())
-        return {send.attempt.id: reply for send, reply in zip(sends, replies, strict=True)}
-
-    def _send(self, send: Send) -> Reply:
-        attempt = send.attempt
-        fleet = self._services.fleets[attempt.offer.kind]
-        try:
-            # Google does not say how long it remembers a request id, so a resend first looks for the original.
-            operation = fleet.find(attempt, send.nodes) if attempt.sends > 1 else None
-        except CloudError as error:
-            return Reply(attempt.sends, error=CloudError(Cause.TRANSIENT, error.text))
-        if operation:
-            return Reply(attempt.sends, operation)
-        nodeset = self._services.cluster.nodesets.get(send.nodes[0].nodeset)
-        if not nodeset or nodeset.machine_kind != attempt.offer.kind:
-            cause = Cause.INVALID if attempt.sends > _SENDS_TO_OUTLAST_A_FUNCTION else Cause.TRANSIENT
-            return Reply(attempt.sends, error=CloudError(cause, "the nodeset has left cluster.yaml"))
-        try:
-            operation = fleet.create(attempt, send.nodes)
-        except CloudError as error:
-            return Reply(attempt.sends, error=error)
-        if not operation and attempt.sends > _SENDS_TO_PREPARE:
-            return Reply(attempt.sends, error=CloudError(Cause.INVALID, "what it needs never became ready"))
-        return Reply(attempt.sends, operation)
+        for (offer, accepted, error), nodes in groups.items():
+            message = "create sent" if accepted or error else "create is being prepared"
+            result = {"error": error[0], "cause": error[1]} if error else {}
+            self._log(message, nodes, records, offer=str(offer), **result)
+        return replies
 
     def _withdraw(self, requests: Iterable[Send], records: Mapping[Node, Record]) -> None:
         now = self._services.clock.now()

@@ -8,18 +8,20 @@ from functions.model.machines import Machine
 from functions.model.records import BLANK, Stage
 from functions.planning import plan as planner
 from functions.planning.facts import Delete, Facts, Plan
+from functions.run import waiting
 from functions.run.actor import Actor
 from functions.run.observer import Observer, Reading
-from functions.run.progress import Progress, Task
+from functions.run.progress import Awaited, Progress, Task
+from functions.run.quiet import Quiet
 from functions.run.services import Services
+from functions.run.watch import DELETES, LAUNCHES, Watch
 from functions.store.documents import Conflict
 from shared import logs
-from shared.clock import Clock, backoff
+from shared.clock import backoff
 from shared.nodes import Node
 
 RUN_SECONDS = 450.0  # leaves the last round of calls time to end inside a 540 s function
-_BETWEEN_ROUNDS = 10.0
-_POLLS_A_SECOND = 40
+_LAST_SYNC = 70.0  # so long before that a run gives up its leases, and a sync comes in time to take over
 _STORE_TRIES = 6
 
 
@@ -31,12 +33,17 @@ class Result(NamedTuple):
 
 class _Stored(NamedTuple):
     changed: Set[Node]
+    wrote: bool
     disks_suspected: bool
 
 
 def converge(services: Services, task: Task) -> Result:
     """Raises CloudError if Firestore stays out of reach. What is unsettled goes on in a later run."""
-    clock, observer, actor = services.clock, Observer(services, task), Actor(services, task.asked)
+    quiet = Quiet(services, task) if task.nodes is None else None
+    if quiet and (listed := quiet.machines()) is not None:
+        return Result(listed, [], False)
+    clock, watches = services.clock, _watches(services, task)
+    observer, actor = Observer(services, task, watches), Actor(services, task.asked)
     progress = Progress.start(task, clock.now())
     machines, touched, absent, disks_suspected = list[Machine](), set[Node](), set[str](), False
     conflicts = failures = 0
@@ -61,16 +68,21 @@ def converge(services: Services, task: Task) -> Result:
         absent |= facts.absent
         disks_suspected |= stored.disks_suspected
         news = [item for item in plan.feedback if task.is_news(item, touched)]
-        if progress.scope is None:
+        if quiet and progress.scope is None:
             machines = _listed(facts)
             news += planner.ahead(task.wants, plan.records, facts) if task.answered is not None else ()
-        progress = progress.after(task, facts, plan, actor.act(plan, news, facts.cluster, began))
+            if not (news or stored.wrote):
+                quiet.mark(facts, plan)
+        calls = actor.act(plan, news, facts.cluster, began)
+        progress = progress.after(task, facts, plan, calls, reading.snapshot.passed)
         if plan.sends:
             continue  # the next round stores the replies
         actor.recount()
-        if progress.settled:
+        progress = _hand_over(watches if task.asked else (), progress, facts, plan)
+        if not progress.scope and not any(each.held for each in watches):
             break
-        _wait(clock, observer, progress, clock.now() - began)
+        awaited = Awaited.of(progress, facts, plan)
+        waiting.wait(services, observer.operations, watches, progress, awaited, clock.now() - began)
     else:
         logs.warning("the run's time is up, and a later one will go on", nodes=len(progress.scope or ()))
     deletions = [(delete, id_ in absent) for id_, delete in progress.calls.accepted.items()]
@@ -79,8 +91,26 @@ def converge(services: Services, task: Task) -> Result:
 
 def preview(services: Services, task: Task) -> tuple[Plan, list[Machine]]:
     """What the first round would do, and the machines that it lists. Nothing is stored or sent."""
-    reading = Observer(services, task).read(Progress.start(task, services.clock.now()))
+    observer = Observer(services, task, _watches(services, task))
+    reading = observer.read(Progress.start(task, services.clock.now()))
     return planner.make(reading.records, reading.facts), _listed(reading.facts)
+
+
+def _watches(services: Services, task: Task) -> list[Watch]:
+    """A sync waits for its own deletes, since it records them as the removal of orphans."""
+    term = services.clock.now() + RUN_SECONDS - _LAST_SYNC
+    duties = [LAUNCHES] if task.nodes is None else [LAUNCHES, DELETES]
+    return [Watch(services, duty, task.name, term) for duty in duties]
+
+
+def _hand_over(watches: Sequence[Watch], progress: Progress, facts: Facts, plan: Plan) -> Progress:
+    scope = progress.scope or set()
+    for watch in watches:
+        covers = watch.duty.covers
+        nodes = {node for node in scope - progress.calls.untold if covers(plan.records[node], facts.now)}
+        if watch.settle(nodes, crowded=not plan.crowded.isdisjoint(nodes)):
+            scope -= nodes
+    return progress._replace(scope=scope)
 
 
 def _listed(facts: Facts) -> list[Machine]:
@@ -88,29 +118,13 @@ def _listed(facts: Facts) -> list[Machine]:
 
 
 def _store(reading: Reading, plan: Plan) -> _Stored:
-    snapshot, _, facts = reading
+    snapshot, _, facts, pages = reading
     changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, BLANK)}
-    snapshot.save(changed, plan.in_flight, plan.shortages)
+    wrote = snapshot.save(changed, plan.in_flight, plan.shortages, pages)
     lost = {n: r.launch for n, r in changed.items() if r.launch and r.launch.stage is Stage.LOST}
     for node, launch in lost.items():
         if snapshot.records.get(node, BLANK).launch != launch:
             logs.warning("a machine was lost", node=node.name(facts.cluster.name), text=launch.error)
-    return _Stored(changed.keys(), bool(lost) or any(e.outcome.name_clash for e in facts.endings.values()))
-
-
-def _wait(clock: Clock, observer: Observer, progress: Progress, round_took: float) -> None:
-    """While only operations are awaited, only they are read: a round costs far more."""
-
-    def sleep(seconds: float) -> None:
-        clock.sleep(min(max(seconds, 0.1), 5.0) * (0.75 + clock.chance.random() / 2))
-
-    operations = progress.operations
-    if not operations or observer.has_ended(operations):
-        sleep(max((clock.now() - progress.sent_at) / 8, round_took / 2))
-        return
-    # Room can also come from another run's creates, which only a round shows.
-    until = clock.now() + (max(2.0, 4 * round_took) if progress.crowded else _BETWEEN_ROUNDS)
-    while clock.now() < until:
-        sleep(max((clock.now() - progress.sent_at) / 16, len(operations) / _POLLS_A_SECOND))
-        if observer.poll(operations, {}):
-            return
+    return _Stored(
+        changed.keys(), wrote, bool(lost) or any(e.outcome.name_clash for e in facts.endings.values())
+    )

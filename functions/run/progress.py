@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
-from functions.model.records import Attempt
+from functions.model.machines import Phase
+from functions.model.records import Attempt, MachineRef
 from functions.planning.facts import Delete, Facts, Plan, Reply, open_attempts
 from shared.messages import Asked, Feedback
 from shared.nodes import Node
@@ -21,6 +22,8 @@ class Task(NamedTuple):
     suspect: str = ""  # the id of a machine that is said to be dying
     method: str = ""  # of the audit log entry that says so
     thorough: bool = False  # also look for machines of kinds that the cluster does not use
+    digest: str = ""  # of a sync's wants, and of which are answered
+    name: str = ""  # of an event: the same at each delivery
 
     def is_news(self, item: Feedback, touched: Set[Node]) -> bool:
         """`up` and `gone` are said when a record changes, and after that until a sync shows them heard."""
@@ -42,27 +45,23 @@ class Calls(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """A run for some nodes waits for them. One for the whole cluster waits only for what it began itself,
-    or slow operations would pile up a run for every sync."""
+    """A run for some nodes waits for them, and for those that are handed over to it. One for the whole cluster
+    waits only for what it began itself, or slow operations would pile up a run for every sync."""
 
     began: float
-    sent_at: float  # when the last create was sent
-    scope: Set[Node] | None  # what the next round plans for; None for the whole cluster
-    own: Set[Node]  # what the run waits for, while it is in the scope
+    stirred_at: float  # when it last sent a create, or was handed a node
+    scope: (
+        Set[Node] | None
+    )  # what the run waits for, and the next round plans for; None for the whole cluster
     calls: Calls = Calls()
-    watching: bool = False  # the next round needs a new listing
+    watching: bool = False  # the next round must read its machines again
     crowded: bool = False  # some nodes wait for room among the creates
-    operations: Mapping[Attempt, list[Node]] = {}  # those that are running, if nothing else is awaited
 
     @classmethod
     def start(cls, task: Task, now: float) -> "Progress":
-        return cls(now, now, None if task.nodes is None else set(task.nodes), set(task.nodes or ()))
+        return cls(now, now, None if task.nodes is None else set(task.nodes))
 
-    @property
-    def settled(self) -> bool:
-        return (self.own - self.calls.refused).isdisjoint(self.scope or ())
-
-    def after(self, task: Task, facts: Facts, plan: Plan, calls: Calls) -> "Progress":
+    def after(self, task: Task, facts: Facts, plan: Plan, calls: Calls, handed: Set[Node]) -> "Progress":
         suspect = task.suspect if facts.now < self.began + _SUSPECT_SECONDS else ""
         suspected = {
             node
@@ -70,16 +69,38 @@ class Progress(NamedTuple):
             for each in facts.machines.get(node, ())
             if suspect == (each.ref.name if each.ref.kind == "tpu" else each.ref.id)
         }
-        own = {*self.own, *(delete.node for delete in plan.deletes)}
-        own.update(*(each.nodes for each in (*plan.sends, *plan.withdrawals)))
-        scope, watching = plan.waiting.union(calls.untold, suspected), plan.watching or bool(suspected)
-        operations = _only_operations(plan, facts, scope) if scope and not watching else {}
-        sent_at = facts.now if plan.sends else self.sent_at
-        return Progress(self.began, sent_at, scope, own, calls, watching, bool(plan.crowded), operations)
+        own = {*(self.scope or ()), *(delete.node for delete in plan.deletes)}
+        stirred_at = facts.now if plan.sends or not handed <= own else self.stirred_at
+        own.update(handed, *(each.nodes for each in (*plan.sends, *plan.withdrawals)))
+        own.update(plan.crowded if task.asked else ())
+        scope = (plan.waiting.union(calls.untold, suspected) & own) - calls.refused
+        return Progress(
+            self.began, stirred_at, scope, calls, plan.watching or bool(suspected), bool(plan.crowded)
+        )
 
 
-def _only_operations(plan: Plan, facts: Facts, awaited: set[Node]) -> dict[Attempt, list[Node]]:
-    members = open_attempts(plan.records)
-    sent = {each: nodes for each, nodes in members.items() if each.operation and not each.offer.queues}
-    running = {each: nodes for each, nodes in sent.items() if each.id not in facts.finished}
-    return {} if awaited.difference(plan.crowded, *sent.values()) else running
+class Awaited(NamedTuple):
+    """What a run can wait for without a round, which costs far more."""
+
+    operations: Mapping[Attempt, list[Node]]  # oldest first
+    leaving: list[MachineRef]
+    more: bool  # some nodes wait for something else
+
+    @classmethod
+    def of(cls, progress: Progress, facts: Facts, plan: Plan) -> "Awaited":
+        operations: dict[object, tuple[Attempt, list[Node]]] = {}
+        rest, leaving = set(progress.scope or ()) - plan.crowded, []
+        for attempt, nodes in open_attempts(plan.records).items():
+            sent = attempt.operation and not attempt.offer.queues and attempt.id not in facts.finished
+            if sent and not rest.isdisjoint(nodes):
+                # A job's single creates end at about the same time, so its last stands for them all.
+                operations[plan.records[nodes[0]].want if attempt.singly else attempt] = attempt, nodes
+                rest.difference_update(nodes if not facts.outage(attempt.offer) else ())
+        for node in sorted(rest):
+            machines = facts.machines.get(node, ())
+            if len(machines) != 1 or plan.records[node].fence or plan.records[node].attempt:
+                continue
+            if machines[0].phase is Phase.LEAVING or machines[0].ref.id in progress.calls.accepted:
+                leaving.append(machines[0].ref)
+        more = len(rest) > len(leaving) or bool(progress.calls.untold)
+        return cls(dict(sorted(operations.values(), key=lambda pair: pair[0].began)), leaving, more)

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 from functions.fleets.tpus import Tpus
 from functions.fleets.vms import Vms
-from functions.model.api import Api, Batch, Each, Json, caught
+from functions.model.api import Api, Background, Batch, Each, Json, caught
 from functions.model.errors import CloudError
 from functions.model.machines import Fleet, Machine
-from functions.model.records import MachineRef
+from functions.model.records import Attempt, MachineRef
 from functions.planning.facts import Delete
 from functions.store.documents import Documents
 from shared.clock import Clock
 from shared.config.model import Cluster
 from shared.config.nodesets import Kind
+from shared.nodes import Node
 
-T = TypeVar("T")
 Place = tuple[Kind, str, str]  # zone and name follow the kind
 
 
@@ -31,6 +31,7 @@ class Services:
     publish: Callable[[str, bytes], None]  # to one of the cluster's channels; raises CloudError
     clock: Clock
     each: Each
+    background: Callable[[], Background[Any]]
 
     @property
     def _vms(self) -> Vms:
@@ -49,9 +50,13 @@ class Services:
         return sorted({zone for each in nodesets if each.machine_kind == kind for zone in each.all_zones})
 
     def _many(self, method: str, calls: Sequence[Json]) -> list[Json | CloudError]:
-        if len(calls) > 1:
+        if len(calls) != 1:
             return self.batch(method, calls)
-        return [caught(self.compute, method, params) for params in calls]
+        params = dict(calls[0])
+        return [caught(self.compute, method, params, params.pop("body", None))]
+
+    def create_singly(self, alike: Sequence[tuple[Attempt, Node]]) -> Sequence[str | CloudError]:
+        return self._vms.create_singly(alike, self._many)
 
     def delete_all(self, deletes: Sequence[Delete]) -> dict[MachineRef, CloudError | None]:
         def alone(delete: Delete) -> CloudError | None:

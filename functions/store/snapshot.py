@@ -1,7 +1,8 @@
 """Records in Firestore, as ranges in blocks of 128 nodes, and the document that all launches share."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from functions.model.errors import Cause, CloudError
 from functions.model.records import BLANK, Attempt, Doubt, Launch, MachineRef, Record, Shortage, TpuLock
-from functions.store.documents import VERSION, Document, Documents, Write
+from functions.store.documents import VERSION, Document, Documents, Write, note
 from shared import logs
 from shared.nodes import Node, span, spread
 from shared.stamps import Want
@@ -17,6 +18,7 @@ from shared.stamps import Want
 BLOCK = 128
 _BLOCKS = "blocks"
 _IN_FLIGHT = "cluster/in-flight"
+QUIET = "cluster/quiet"  # every change to a block clears it
 _BLOCKS_PER_COMMIT = 50  # well inside Firestore's 10 MiB
 _NONE = (None,) * len(Record._fields)
 _new_record = partial(tuple.__new__, Record)
@@ -34,38 +36,46 @@ class _Block(BaseModel):
     doubt: list[tuple[int, int, Doubt]] = []
 
 
-_BlockKey = tuple[str, int]
+BlockKey = tuple[str, int]
 
 
-def _blocks(nodes: Iterable[Node]) -> set[_BlockKey]:
+def blocks_of(nodes: Iterable[Node]) -> set[BlockKey]:
     return {(nodeset, number // BLOCK) for nodeset, number in nodes}
 
 
-def _path(block: _BlockKey) -> str:
+def _path(block: BlockKey) -> str:
     return f"{_BLOCKS}/{block[0]}.{block[1]}"
 
 
 class Snapshot:
     """What was read. Saving succeeds only if none of the documents that it changes has changed since."""
 
-    def __init__(self, documents: Documents, nodes: Collection[Node] | None) -> None:
-        """Reads the nodes' blocks, or all if None, and those of every node that is tied to them."""
+    def __init__(
+        self,
+        documents: Documents,
+        nodes: Collection[Node] | None,
+        blocks: Collection[BlockKey] = (),
+        also: Callable[[Record], bool] | None = None,
+        beside: Sequence[str] = (),
+    ) -> None:
+        """Reads the nodes' blocks, or all if None, and those of every node that is tied to them.
+
+        It also reads `blocks` and the documents `beside`. A node whose record passes `also` counts as one of `nodes`.
+        """
         self._documents = documents
         self._revisions: dict[str, object] = {}
         self._unreadable: set[str] = set()
         self.records: dict[Node, Record] = {}
-        if nodes is None:
-            # In this order, an attempt that is counted but in no block has either ended or lost its block.
-            self._take_in_flight(documents.read([_IN_FLIGHT]).get(_IN_FLIGHT))
-            self._take(documents.read_all(_BLOCKS))
-            return
-        wanted = set(map(_path, _blocks(nodes)))
+        wanted = set(map(_path, blocks_of(nodes or ()).union(blocks)))
         while True:
-            found = documents.read([_IN_FLIGHT, *sorted(wanted)])
+            found = documents.read([_IN_FLIGHT, *beside, *(sorted(wanted) if nodes is not None else ())])
             self._take_in_flight(found.pop(_IN_FLIGHT, None))
-            self._take(found)
+            self.beside = {path: found.pop(path, None) for path in beside}
+            # In this order, an attempt that is counted but in no block has either ended or lost its block.
+            self._take(documents.read_all(_BLOCKS) if nodes is None else found)
+            self.passed = {node for node, record in self.records.items() if also(record)} if also else set()
             # One read is consistent in itself, so a wider one replaces it and is not added to it.
-            if (spanned := self._spanned(self.tied(nodes))) <= wanted:
+            if nodes is None or (spanned := self._spanned(self.tied({*nodes, *self.passed}))) <= wanted:
                 return
             wanted |= spanned
 
@@ -97,6 +107,9 @@ class Snapshot:
             raise CloudError(Cause.INVALID, f"{_IN_FLIGHT} was written by a later release")
         self.in_flight: Mapping[str, int] = document.fields["attempts"] if document else {}
         self.shortages = _SHORTAGES.validate_json(document.fields.get("shortages", "{}")) if document else {}
+        self.pages: int = (
+            document.fields.get("pages", 0) if document else 0
+        )  # of the last whole listing of VMs
         self._in_flight_revision = document.revision if document else None
 
     def _take(self, found: Mapping[str, Document]) -> None:
@@ -124,29 +137,37 @@ class Snapshot:
         return {node for node in nodes if _path((node.nodeset, node.number // BLOCK)) not in self._unreadable}
 
     def save(
-        self, changed: Mapping[Node, Record], in_flight: Mapping[str, int], shortages: dict[str, Shortage]
-    ) -> None:
-        """Raises Conflict. Attempts and their count change in one commit, which is the last."""
+        self,
+        changed: Mapping[Node, Record],
+        in_flight: Mapping[str, int],
+        shortages: dict[str, Shortage],
+        pages: int | None = None,
+    ) -> bool:
+        """Raises Conflict. Attempts and their count change in one commit, the last. Returns whether it wrote."""
         stored = self.records
         records = {**stored, **changed} if changed else {}
-        with_attempts = _blocks(
+        with_attempts = blocks_of(
             n
             for n, r in changed.items()
             if r.attempt is not (old := stored.get(n, BLANK).attempt) and r.attempt != old
         )
-        rest = [self._write(block, records) for block in sorted(_blocks(changed) - with_attempts)]
+        rest = [self._write(block, records) for block in sorted(blocks_of(changed) - with_attempts)]
         last = [self._write(block, records) for block in sorted(with_attempts)]
-        if (in_flight, shortages) != (self.in_flight, self.shortages):
+        pages = self.pages if pages is None else pages
+        if (in_flight, shortages, pages) != (self.in_flight, self.shortages, self.pages):
             text = _SHORTAGES.dump_json(shortages).decode()
-            fields = {"version": VERSION, "attempts": dict(in_flight), "shortages": text}
+            fields = {"version": VERSION, "attempts": dict(in_flight), "shortages": text, "pages": pages}
             last.append(Write(_IN_FLIGHT, fields, self._in_flight_revision))
+        # Firestore keeps a document's revision if a write does not change it.
+        stir = [note(QUIET, {"stirred": os.urandom(8).hex()})] if changed else []
         while len(rest) > _BLOCKS_PER_COMMIT:
-            self._documents.commit(rest[:_BLOCKS_PER_COMMIT])
+            self._documents.commit(rest[:_BLOCKS_PER_COMMIT] + stir)
             del rest[:_BLOCKS_PER_COMMIT]
         if rest or last:
-            self._documents.commit(rest + last)
+            self._documents.commit(rest + last + stir)
+        return bool(changed or last)
 
-    def _write(self, block: _BlockKey, records: Mapping[Node, Record]) -> Write:
+    def _write(self, block: BlockKey, records: Mapping[Node, Record]) -> Write:
         (nodeset, number), path = block, _path(block)
         first = number * BLOCK
         rows = [records.get(node, _NONE) for node in span(nodeset, first, first + BLOCK - 1)]
@@ -171,7 +192,8 @@ def _ties(record: Record) -> list[object]:
     return [*ties, (record.launch.stamp, record.want.job)] if record.launch and record.launch.peers else ties
 
 
-def _decode(nodeset: str, data: str) -> dict[Node, Record]:
+@lru_cache(maxsize=512)  # each round reads again what it has mostly seen before
+def _decode(nodeset: str, data: str) -> Mapping[Node, Record]:
     block = _Block.model_validate_json(data)
     wants = dict(spread(nodeset, block.want))
     others = (block.launch, block.attempt, block.machine, block.fence, block.doubt)

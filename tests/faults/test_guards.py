@@ -25,7 +25,8 @@ def test_a_resume_lands_while_a_sinfo_that_shows_powering_down_is_under_way(worl
     assert (weather.job.machines, world.calls("delete")) == (weather.first, 1), "the new VM was deleted"
 
 
-def test_lists_lag_behind_a_vm_whose_delete_is_accepted_and_then_fails(world):
+def test_lists_lag_behind_a_vm_whose_delete_is_accepted_and_then_fails(world, monkeypatch):
+    monkeypatch.setattr("functions.run.survey._FEW_DELETED", 0)  # as in a large suspend
     world.cloud.settings.list_lag_s = 5_000
     world.running_job(NODE, seconds=5)
     world.cloud.settings.failing_deletes = 3

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from functions.planning import launches
+from functions.planning import launches, requests
 from shared.messages import Event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
@@ -131,7 +131,7 @@ def test_bulk_operations_in_flight_reach_the_limit_and_never_pass_it(make_world)
         world.run(0.3)
         most = max(most, len(world.compute.creating))
     world.until(lambda: all(job.state == "running" for job in jobs), 150)
-    assert (most, world.calls("bulkInsert"), sum(job.requeues for job in jobs)) == (10, 40, 0)
+    assert (most, sum(job.requeues for job in jobs)) == (10, 0)
 
 
 def test_a_count_of_bulk_operations_whose_blocks_were_deleted_does_not_stop_launches(world):
@@ -293,8 +293,9 @@ def test_a_node_that_slurm_forgets_after_it_was_marked_for_one_job_returns_to_se
 
 
 def test_a_resume_past_googles_cap_fills_the_room_and_sends_the_rest_before_it_lists(make_world, monkeypatch):
-    for name, value in (("_VMS_IN_A_REQUEST", 5), ("_VMS_BEING_CREATED", 8), ("_WORTH_A_REQUEST", 2)):
-        monkeypatch.setattr(launches, name, value)
+    monkeypatch.setattr(launches, "VMS_IN_A_REQUEST", 5)
+    for name, value in (("VMS_IN_A_REQUEST", 5), ("_VMS_BEING_CREATED", 8), ("_WORTH_A_REQUEST", 2)):
+        monkeypatch.setattr(requests, name, value)
     world = make_world(
         CONFIG.replace("dynamic_nodes: 3", "dynamic_nodes: 16").replace("bulk_operations: 2", "")
     )
@@ -303,14 +304,5 @@ def test_a_resume_past_googles_cap_fills_the_room_and_sends_the_rest_before_it_l
     world.slurm.update("lab-cpu-[0-15]", "power_up")
     most = []
     world.until(lambda: most.append(sum(world.compute.creating.values())) or len(world.ids()) == 16)
-    methods = [call["method"] for call in world.cloud.calls if call["method"] != "get"]
+    methods = [call["method"] for call in world.cloud.calls if call["method"] != "wait"]
     assert (max(most), methods[:5]) == (8, ["aggregatedList", *["bulkInsert"] * 4])
-
-
-def test_a_slow_create_is_awaited_without_reading_firestore_for_each_look(world):
-    world.cloud.settings.create_s, calls = 20, []
-    world.weather.before_call = lambda caller, number, what: (
-        calls.append(what) if caller == "resume" else None
-    )
-    world.running_job(CPU)
-    assert calls.count("zoneOperations.get") > 5 * calls.count("read")

@@ -108,12 +108,12 @@ def test_taking_a_lagging_list_for_proof_of_a_delete_is_caught(monkeypatch, worl
     read = Observer.read
 
     def credulous(self, progress):
-        self._ever_listed.update(progress.calls.accepted)
+        self._survey.ever_listed.update(progress.calls.accepted)
         return read(self, progress)
 
     monkeypatch.setattr(Observer, "read", credulous)
     with pytest.raises(Broken, match="`gone` was said"):
-        test_guards.test_lists_lag_behind_a_vm_whose_delete_is_accepted_and_then_fails(world)
+        test_guards.test_lists_lag_behind_a_vm_whose_delete_is_accepted_and_then_fails(world, monkeypatch)
 
 
 def test_ending_an_attempt_at_a_throttled_resend_is_caught(monkeypatch, world):
@@ -123,7 +123,7 @@ def test_ending_an_attempt_at_a_throttled_resend_is_caught(monkeypatch, world):
         throttled = reply and reply.error and reply.error.cause is Cause.THROTTLED
         return Outcome(reply.error, 0) if throttled else refusal(attempt, reply)
 
-    monkeypatch.setattr("functions.run.observer.refusal", hasty)
+    monkeypatch.setattr("functions.run.operations.refusal", hasty)
     with pytest.raises(Broken, match="came after `gone`"):
         test_guards.test_a_create_times_out_its_resend_gets_a_429_and_the_job_is_cancelled(world)
 

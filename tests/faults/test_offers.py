@@ -95,7 +95,7 @@ def test_many_jobs_do_not_each_ask_for_what_one_has_just_found_out(make_world):
     world.limit(available=0, message="none left")
     jobs = [world.slurm.submit(f"lab-cpu-[{n}-{n + 1}]") for n in range(0, 40, 2)]
     world.until(lambda: all(job.requeues and "none left" in job.comment for job in jobs), 10)
-    assert len(asked(world)) == 4
+    assert len(asked(world)) == 5  # all together, and then the oldest beside the rest, in each zone
 
 
 @pytest.mark.parametrize("listed", [True, False])
@@ -225,7 +225,12 @@ def test_a_reservation_that_may_not_be_read_still_leaves_the_fallbacks(make_worl
     world = make_world(
         config(one=RESERVED + "projects/the-owner/reservations/ours, fallbacks: [{provisioning: spot}]")
     )
-    world.refuse(method="get", status=403, reason="forbidden")
+
+    def forbid(caller, number, what):
+        if what == "reservations.get":
+            raise CloudError(Cause.DENIED, "forbidden")
+
+    world.weather.before_call = forbid
     assert (world.running_job("lab-one-0").requeues, world.machines()[0].provisioning) == (0, "spot")
 
 

@@ -48,7 +48,8 @@ def test_a_machine_in_the_dead_zone_is_neither_lost_nor_gone_nor_doubled(world, 
     world.promises.settle()
 
 
-def test_operations_in_the_dead_zone_stop_counting_against_the_bulk_limit(world, kill):
+def test_operations_in_the_dead_zone_stop_counting_against_the_bulk_limit(world, kill, monkeypatch):
+    monkeypatch.setattr("functions.planning.requests._SMALL", 0)
     world.cloud.settings.create_s = 5_000
     for number in range(2):
         stuck = world.slurm.submit(f"lab-cpu-{number}")

@@ -19,7 +19,7 @@ def test_each_job_has_a_group_of_its_own_and_a_one_node_job_needs_none(make_worl
         world.slurm.submit(nodes, seconds=1e6) for nodes in ("lab-cpu-[0-1]", "lab-cpu-[2-3]", "lab-cpu-4")
     ]
     world.until(lambda: all(job.state == "running" for job in jobs), 30)
-    assert (groups(world), len(world.resources()), world.calls("bulkInsert")) == ([1, 2, 2], 2, 3)
+    assert (groups(world), len(world.resources())) == ([1, 2, 2], 2)
 
 
 def test_a_family_that_is_not_known_here_is_for_the_cloud_to_judge(make_world):
@@ -41,7 +41,7 @@ def test_nodes_that_join_a_group_in_several_resumes_never_overfill_it(make_world
         world.run(1.5)
     world.until(lambda: all(job.state == "running" for job in jobs), 90)
     assert (groups(world), sum(job.requeues for job in jobs)) == ([6, 22, 22], 0)
-    assert world.calls("bulkInsert") == 6  # one for each job in each group, so none was refused
+    assert not [data for _, data in world.published if b'"refused"' in data]
     assert {
         each["groupPlacementPolicy"]["maxDistance"] for each in world.compute.catalog.policies.values()
     } == {1}

@@ -11,9 +11,9 @@ from googleapiclient.http import BatchHttpRequest, HttpRequest
 from functions.fleets.tpus import Tpus
 from functions.fleets.vms import Vms
 from functions.google import direct, rest
-from functions.http_entry import in_parallel
 from functions.model.errors import Cause, CloudError
 from functions.model.records import Attempt
+from functions.threads import in_parallel
 from shared.config.parsing import parse
 from shared.nodes import Node
 from tests.support.lab import tidegate

@@ -1,5 +1,6 @@
 """The product's functions, and their way to the local cloud."""
 
+import json
 import math
 from functools import partial
 
@@ -34,8 +35,9 @@ class Functions:
         world = self._world
         world.runs[channel] += 1
         self._tasks[task := getcurrent()] = None
+        background = _Background(world.time)
         try:
-            services = self._services(channel)
+            services = self._services(channel, background)
             if channel == "cleanup":
                 world.cleanups.append(handlers.cleanup(services))
             elif channel == "instance-lost":
@@ -47,10 +49,11 @@ class Functions:
             for delay in world.weather.message_delays(channel) if again else ():
                 world.deliver(channel, data, 10 + delay, attempt + 1)
         finally:
+            background.close()
             world.runs[channel] -= 1
             del self._tasks[task]
 
-    def _services(self, channel):
+    def _services(self, channel, background):
         world = self._world
         outside = partial(world.outside, channel, [0])
         stored_at = [world.time.now]  # when it last began a call to Firestore
@@ -81,6 +84,7 @@ class Functions:
             publish=partial(outside, "publish", world.publish),
             clock=self._clock,
             each=each,
+            background=lambda: background,
         )
 
     def _api(self, service, method, params, body, stored_at):
@@ -94,12 +98,18 @@ class Functions:
         weather = self._world.weather
 
         def call(request):
-            *_, project, _, zone, _, instance = request.path.split("/")
-            method = f"instances.{request.verb.lower()}"
-            params = {"project": project, "zone": zone, "instance": instance}
+            project, _, zone, _, *instance = request.path.split("/")[4:]
+            method = "instances." + {"POST": "insert"}.get(request.verb, request.verb.lower())
+            params = {
+                "project": project,
+                "zone": zone,
+                **request.query,
+                **({"instance": instance[0]} if instance else {}),
+            }
             try:
                 weather.before_batched_call(method)
-                return json_response(self.call("compute", method, params, None, stored_at))
+                sent = json.loads(request.body) if request.body else None
+                return json_response(self.call("compute", method, params, sent, stored_at))
             except ApiError as error:
                 return json_response(error.body("compute"), error.status)
 
@@ -112,9 +122,61 @@ class Functions:
         world.cloud.advance()
         with world.promises.watch_call(method, params, body, world.time.now - stored_at):
             reply = (world.compute if service == "compute" else world.tpu).call(method, params, body)
+        if method.endswith(".wait") and reply["status"] != "DONE":
+            bell = _Bell(world.time)
+            world.compute.operations.when_done(reply, bell.ring)
+            bell.wait(world.cloud.settings.wait_s)
         if self._check_replies:
             discovery.check_reply(service, method, reply)
         return reply
+
+
+class _Bell:
+    """For one task to wait on once."""
+
+    def __init__(self, time):
+        self._time, self._sleeper = time, None
+
+    def ring(self):
+        if self._sleeper is not None:
+            self._time.wake(self._sleeper)
+        self._sleeper = None
+
+    def wait(self, seconds):
+        self._sleeper = getcurrent()
+        self._time.after(seconds, self.ring)
+        self._time.park()
+
+
+class _Background:
+    """A call that is killed takes its whole function with it."""
+
+    def __init__(self, time):
+        self._time, self._tasks, self._ended, self._bell = time, [], [], _Bell(time)
+
+    def start(self, call):
+        def run():
+            try:
+                ending = call(), None
+            except Killed as error:
+                ending = None, error
+            self._ended.append(ending)
+            self._bell.ring()
+
+        self._tasks.append(self._time.spawn(run))
+
+    def results(self, seconds):
+        if seconds and not self._ended:
+            self._bell = _Bell(self._time)
+            self._bell.wait(seconds)
+        ended, self._ended = self._ended, []
+        if error := next((error for _, error in ended if error), None):
+            raise error
+        return [result for result, _ in ended]
+
+    def close(self):
+        for task in self._tasks:
+            self._time.after(0, partial(self._time.kill, task))
 
 
 class _Proxy:

@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from functions.fleets import tpus
-from functions.store.documents import Write
+from functions.store.documents import BLIND, Write
 from functions.store.snapshot import Snapshot
 from shared import ownership
 from shared.config.parsing import parse
@@ -41,7 +41,7 @@ def holds(whole, part):
 
 
 def stored(documents):
-    documents.commit([Write(path, fields, None) for path, fields in DOCUMENTS.items()])
+    documents.commit([Write(path, fields, BLIND) for path, fields in DOCUMENTS.items()])
     return documents
 
 

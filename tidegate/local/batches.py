@@ -1,4 +1,4 @@
-"""Google's HTTP batches: many calls, none with a body, as the parts of one request."""
+"""Google's HTTP batches: many calls as the parts of one request."""
 
 import http.client
 import re
@@ -10,7 +10,9 @@ from tidegate.local.web import Request, Response
 
 _MOST_CALLS = 1_000
 _BOUNDARY = "batch_local"
-_CALL = re.compile(r"(?ims)(?:^content-id: *<([^>]*)>.*?)?^(GET|DELETE) (/[^ ?]*)\??(\S*) HTTP/1\.1")
+_CALL = re.compile(
+    r"(?ims)(?:^content-id: *<([^>]*)>.*?)?^(GET|DELETE|POST) (/[^ ?]*)\??(\S*) HTTP/1\.1.*?\n\r?\n(.*)"
+)
 
 
 def serve(request: Request, call: Callable[[Request], Response]) -> Response:
@@ -19,12 +21,11 @@ def serve(request: Request, call: Callable[[Request], Response]) -> Response:
     parts = request.body.decode().split("--" + boundary.strip('"'))[1:-1]
     calls = [match for part in parts if (match := _CALL.search(part))]
     if kind != "multipart/mixed" or not 0 < len(calls) == len(parts) <= _MOST_CALLS:
-        raise invalid(
-            f"A batch is multipart/mixed, with 1 to {_MOST_CALLS} calls; the local cloud takes GET and DELETE."
-        )
+        raise invalid(f"A batch is multipart/mixed, with 1 to {_MOST_CALLS} calls.")
     answers = []
-    for id_, verb, path, query in (match.groups() for match in calls):
-        reply = call(Request(verb, unquote(path), dict(parse_qsl(query)) if query else {}, {}, b""))
+    for id_, verb, path, query, text in (match.groups() for match in calls):
+        params = dict(parse_qsl(query)) if query else {}
+        reply = call(Request(verb, unquote(path), params, {}, text.strip().encode()))
         named = f"Content-ID: <response-{id_}>\r\n" if id_ else ""
         answers.append(
             f"--{_BOUNDARY}\r\nContent-Type: application/http\r\n{named}\r\n"

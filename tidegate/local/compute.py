@@ -1,13 +1,14 @@
-"""Compute Engine's methods, and `bulkInsert`, which draws on all its parts."""
+"""Compute Engine's methods, and the creates, which draw on all its parts."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from tidegate.local import bulk, networks
-from tidegate.local.catalog import Catalog
+from tidegate.local import bulk, networks, single
+from tidegate.local.catalog import Catalog, taken
 from tidegate.local.groups import Groups
 from tidegate.local.instances import Instances
 from tidegate.local.operations import Operations
+from tidegate.local.rates import Rates
 from tidegate.local.scenario import ApiError, Json, Machine, Scenario, Shortage, invalid
 
 _VMS_BEING_CREATED = 8_000
@@ -26,25 +27,32 @@ class Compute:
         self.disks, self.plant, self.lose = self.instances.disks, self.instances.plant, self.instances.lose
         self.machine_types = self.catalog.offerings.machine_types
         self.creating: dict[str, int] = {}  # VMs in each running bulk operation
+        self.inserting: set[str] = set()  # the running operations of single creates
+        self._rates = Rates(scenario)
         self._methods: dict[str, Callable[[Json, Json], Json]] = {
             **self.instances.methods,
             **self.catalog.methods,
             **self.groups.methods,
             "subnetworks.get": lambda params, _: networks.subnetwork(scenario, params),
             **dict.fromkeys(["instances.bulkInsert", "regionInstances.bulkInsert"], self._bulk_insert),
+            "instances.insert": self._insert,
             **dict.fromkeys(["zoneOperations.get", "regionOperations.get"], operations.get),
+            # Whoever calls must do the waiting, without the lock: see `Operations.when_done`.
+            **dict.fromkeys(["zoneOperations.wait", "regionOperations.wait"], operations.get),
             **dict.fromkeys(["zoneOperations.list", "regionOperations.list"], operations.list),
             "globalOperations.aggregatedList": operations.list_all,
         }
 
     def call(self, method: str, params: Json, body: Json | None) -> Json:
         """The reply may change later, so use it before the lock is let go."""
-        target, body = params.get("instance", ""), body or {}
+        body = body or {}
+        target = params.get("instance") or body.get("name", "")
         by_id = self._scenario.machines.get(target)
         vms = body.get("instances", ())
         listed = (each["name"] if isinstance(each, dict) else each.rpartition("/")[2] for each in vms)
         concerns = {by_id.name if by_id else target, *body.get("perInstanceProperties", ()), *listed}
         self._scenario.arrive("compute", method, concerns)
+        self._rates.spend(method)
         self._scenario.reach(params.get("zone", ""))
         return self.operations.repeated(params) or self._methods[method](params, body)
 
@@ -86,18 +94,16 @@ class Compute:
 
     def _bulk_insert(self, params: Json, body: Json) -> Json:
         bulk.check(body)
-        scenario, settings, project = self._scenario, self._scenario.settings, params["project"]
+        settings, project = self._scenario.settings, params["project"]
         names, zones = sorted(body["perInstanceProperties"]), self._zones(params, body)
-        vms = sum(self.creating.values()) + len(names)
-        if len(self.creating) >= settings.bulk_limit or vms > _VMS_BEING_CREATED:
-            raise ApiError(403, "rateLimitExceeded", "Too many bulk operations or VMs are in progress.")
+        self._make_room(len(names), len(self.creating), settings.bulk_limit)
         room = self.catalog.check(project, zones, body["instanceProperties"], len(names))
         operation = self.operations.begin(params, "bulkInsert", f"projects/{project}")
         operation["operationGroupId"] = operation["id"]
         self.creating[operation["name"]] = len(names)
-        taken = [name for name in names if any(self.instances.is_taken(zone, name) for zone in zones)]
-        errors = [("RESOURCE_ALREADY_EXISTS", f"The resource '{name}' already exists") for name in taken]
-        free = [] if taken and settings.taken_name_stops_request else sorted({*names} - {*taken})
+        clashes = [name for name in names if any(self.instances.is_taken(zone, name) for zone in zones)]
+        errors = [("RESOURCE_ALREADY_EXISTS", f"The resource '{name}' already exists") for name in clashes]
+        free = [] if clashes and settings.taken_name_stops_request else sorted({*names} - {*clashes})
         made, shortage = self._place(project, zones, free, body, room)
         told = shortage and shortage.code in _STATUSES and not settings.summary_comes_alone
         errors += [shortage] if shortage and told else []
@@ -105,7 +111,7 @@ class Compute:
         if not (enough := len(made) >= least):
             summary = f"Requested minimum count of {least} VMs could not be created."
             errors.insert(0, ("VM_MIN_COUNT_NOT_REACHED", summary))
-        elif not taken and not settings.partial_create_is_error:
+        elif not clashes and not settings.partial_create_is_error:
             errors = []
 
         def end() -> None:
@@ -122,16 +128,45 @@ class Compute:
                 }
                 statuses[f"zones/{zone}"] = {"status": "DONE", **{key: n for key, n in counts.items() if n}}
             operation["instancesBulkInsertOperationMetadata"] = {"perLocationStatus": statuses}
-            self.operations.end(operation, 409 if taken else 503, errors)
+            self.operations.end(operation, 409 if clashes else 503, errors)
             del self.creating[operation["name"]]
             if shortage:
                 self._fail_one(operation, {"project": project, "zone": zones[0]}, free[len(made)], shortage)
 
-        settle = self.instances.start if enough else self.instances.remove
+        self._finish(made, enough, end)
+        return operation
+
+    def _insert(self, params: Json, body: Json) -> Json:
+        project, zone, name = params["project"], params["zone"], body.get("name", "")
+        path = f"projects/{project}/zones/{zone}/instances/{name}"
+        properties = single.properties(body, zone)
+        self._make_room(1, len(self.inserting), self._scenario.settings.insert_limit)
+        if self.instances.is_taken(zone, name):
+            raise taken(path)
+        room = self.catalog.check(project, [zone], properties, 1)
+        operation = self.operations.begin(params, "insert", path)
+        self.inserting.add(operation["name"])
+        made, shortage = self._place(project, [zone], [name], {"instanceProperties": properties}, room)
+
+        def end() -> None:
+            self.inserting.remove(operation["name"])
+            errors = [shortage] if shortage else []
+            self.operations.end(operation, _STATUSES.get(shortage.code, 400) if shortage else 0, errors)
+
+        self._finish(made, True, end)
+        return operation
+
+    def _make_room(self, vms: int, operations: int, limit: int | None) -> None:
+        vms += sum(self.creating.values()) + len(self.inserting)
+        if (limit is not None and operations >= limit) or vms > _VMS_BEING_CREATED:
+            raise ApiError(403, "rateLimitExceeded", "Too many operations or VMs are in progress.")
+
+    def _finish(self, made: Sequence[Machine], keep: bool, end: Callable[[], None]) -> None:
+        scenario, settings = self._scenario, self._scenario.settings
+        settle = self.instances.start if keep else self.instances.remove
         scenario.after(settings.create_s, lambda: settle(*made))
         scenario.after(settings.create_s + settings.operation_lag_s, end)
-        terms = body["instanceProperties"].get("scheduling", {})
+        terms = made[0].spec.get("scheduling", {}) if made else {}
         if "maxRunDuration" in terms and terms.get("instanceTerminationAction") == "DELETE":
             life = settings.create_s + int(terms["maxRunDuration"]["seconds"])
             scenario.after(life, lambda: self.instances.shut_down(*made))
-        return operation

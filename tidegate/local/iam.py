@@ -20,6 +20,7 @@ _ALIASES = {
     "instanceGroupManagerResizeRequests.insert": ["instanceGroupManagers.update"],
     "instanceGroupManagerResizeRequests.cancel": ["instanceGroupManagers.update"],
     "instanceGroupManagerResizeRequests.get": ["instanceGroupManagers.get"],
+    **{f"{scope}Operations.wait": [f"{scope}Operations.get"] for scope in ("zone", "region")},
     "nodes.patch": ["nodes.update"],
     **{f"queuedResources.{verb}": [f"nodes.{verb}"] for verb in ("create", "delete", "get", "list")},
 }
@@ -46,6 +47,7 @@ def of_rest(service: str, method: str, params: Json, body: Json | None) -> Itera
     project = f"projects/{params.get('project') or (params.get('name') or params['parent']).split('/')[1]}"
     body, method = body or {}, method.rpartition("/")[2].replace("aggregatedList", "list")
     properties = body.get("instanceProperties") or body.get("properties") or {}
+    properties = body if method == "instances.insert" else properties
     own = _ALIASES.get(
         method, [] if method.endswith("bulkInsert") else [method.replace(".insert", ".create")]
     )

@@ -52,6 +52,7 @@ class Operations:
         self._scenario = scenario
         self._by_name: dict[tuple[str, str], Json] = {}
         self._by_request: dict[tuple[str, str], tuple[float, Json]] = {}
+        self._waiters: dict[str, list[Callable[[], None]]] = {}
 
     def repeated(self, params: Json) -> Json | None:
         """The operation of an earlier call with the same request id."""
@@ -108,6 +109,14 @@ class Operations:
         if errors:
             operation["error"] = {"errors": [{"code": code, "message": message} for code, message in errors]}
             operation["httpErrorStatusCode"] = status
+        for waiter in self._waiters.pop(operation["name"], ()):
+            waiter()
+
+    def when_done(self, operation: Json, waiter: Callable[[], None]) -> None:
+        if operation["status"] == "DONE":
+            waiter()
+        else:
+            self._waiters.setdefault(operation["name"], []).append(waiter)
 
     def forget_ended(self) -> None:
         """As Google does after some hours."""

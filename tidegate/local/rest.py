@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -29,6 +30,7 @@ _COMPUTE = {
     "regionInstances.bulkInsert": rf"POST {_REGION}/instances/bulkInsert",
     "globalOperations.aggregatedList": rf"GET {_PROJECT}/aggregated/operations",
     "instances.setDiskAutoDelete": rf"POST {_ZONE}/instances/(?P<instance>[^/]+)/setDiskAutoDelete",
+    "instances.insert": rf"POST {_ZONE}/instances",
     "instances.list": rf"GET {_ZONE}/instances",
     "instances.get": rf"GET {_ZONE}/instances/(?P<instance>[^/]+)",
     "instances.delete": rf"DELETE {_ZONE}/instances/(?P<instance>[^/]+)",
@@ -36,8 +38,10 @@ _COMPUTE = {
     "disks.list": rf"GET {_ZONE}/disks",
     "disks.delete": rf"DELETE {_ZONE}/disks/(?P<disk>[^/]+)",
     "zoneOperations.get": rf"GET {_ZONE}/operations/(?P<operation>[^/]+)",
+    "zoneOperations.wait": rf"POST {_ZONE}/operations/(?P<operation>[^/]+)/wait",
     "zoneOperations.list": rf"GET {_ZONE}/operations",
     "regionOperations.get": rf"GET {_REGION}/operations/(?P<operation>[^/]+)",
+    "regionOperations.wait": rf"POST {_REGION}/operations/(?P<operation>[^/]+)/wait",
     "regionOperations.list": rf"GET {_REGION}/operations",
     "machineTypes.get": rf"GET {_ZONE}/machineTypes/(?P<machineType>[^/]+)",
     "acceleratorTypes.get": rf"GET {_ZONE}/acceleratorTypes/(?P<acceleratorType>[^/]+)",
@@ -101,6 +105,7 @@ class Stored(Protocol):
 class Rest:
     def __init__(self, scenario: Scenario, compute: Compute, tpu: Tpu) -> None:
         self._scenario = scenario
+        self._operations = compute.operations
         self._services: dict[str, Compute | Tpu | access.Access] = {"compute": compute, "tpu": tpu}
         self._services |= dict.fromkeys(access.ROUTES, compute.catalog.access)
         self.objects: dict[str, Stored] = {}  # by "bucket/name"
@@ -137,6 +142,8 @@ class Rest:
                 body = _parsed(request.body)
                 iam.check(grants, iam.of_rest(service, method, params, body))
                 reply = self._services[service].call(method, params, body)
+                if method.endswith(".wait"):
+                    self._wait(reply)
                 if mask := request.headers.get("x-goog-fieldmask") or params.get("fields"):
                     reply = _masked(reply, _mask_tree(mask))
             except ApiError as error:
@@ -150,6 +157,12 @@ class Rest:
                 }
                 self.on_exchange(asked | {"body": body, "status": status, "reply": reply})
             return json_response(reply, status)
+
+    def _wait(self, operation: Json) -> None:
+        """It lets go of the lock meanwhile."""
+        ended = threading.Condition(self._scenario.lock)
+        self._operations.when_done(operation, ended.notify)
+        ended.wait_for(lambda: operation["status"] == "DONE", self._scenario.settings.wait_s)
 
     def _download(self, name: str, request: Request) -> Response:
         if "storage" in self._scenario.settings.outages:

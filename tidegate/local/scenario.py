@@ -35,6 +35,11 @@ class Settings(Strict):
     operation_lag_s: _Seconds = 0.0  # how long a create's operation goes on after its VMs run
     page_size: Annotated[int, Field(ge=1, le=500)] = 500
     bulk_limit: int = 10
+    # Google has these limits too, but gives no figures.
+    insert_limit: int | None = None  # single creates under way
+    writes_a_minute: int | None = None
+    reads_a_minute: int | None = None
+    wait_s: Annotated[float, Field(ge=0, le=120)] = 120.0  # the longest that `operations.wait` waits
     unreachable_zones: list[str] = []
     outages: list[Literal["pubsub", "firestore", "storage"]] = []
     failing_deletes: int = 0  # so many are accepted, and then fail
