@@ -305,7 +305,6 @@ class SlurmModel:
                 "State": job.state.upper(),
                 "BatchFlag": int(job.batch),
                 "Requeue": int(job.requeue),
-                "OverSubscribe": "OK",
                 "BatchHost": job.nodes[0].name if job.nodes else "n/a",
                 "NodeList": ",".join(node.name for node in job.nodes),
                 "ReqNodes": ",".join(n.name for n in job.candidates)

@@ -20,6 +20,10 @@ def states_recorded(lab):
     }
 
 
+def runs_recorded(lab, job):
+    return lab.slurm("sacct", "-nPXD", "-j", job, "-o", "State").split()
+
+
 def restarts(lab, job):
     return min(map(int, lab.job(job, "RestartCnt").split()), default=0)
 
@@ -90,10 +94,25 @@ def test_a_preempted_job_runs_again_only_if_its_owner_allows_that(start_lab):
     lab.until(lambda: lab.has_started(jobs[0], restarts=1))
     lab.finish(jobs[0])
 
-    def recorded(job):
-        return set(lab.slurm("sacct", "-nPXD", "-j", job, "-o", "State").split()) - {"REQUEUED"}
+    lab.until(lambda: runs_recorded(lab, jobs[0])[-1:] == ["COMPLETED"])
+    assert [runs_recorded(lab, job) for job in jobs] == [["REQUEUED", "COMPLETED"], ["NODE_FAIL"]]
 
-    lab.until(lambda: list(map(recorded, jobs)) == [{"COMPLETED"}, {"NODE_FAIL"}])
+
+@pytest.mark.parametrize("lost", [(0, 1), (1, 0)])
+def test_an_exclusive_job_that_loses_two_machines_runs_again_though_they_are_reported_apart(start_lab, lost):
+    lab = start_lab(config("dynamic_nodes: 2, provisioning: spot"), "--accounting")
+    job = lab.running_job("-N2", "--exclusive")
+    lab.until(lambda: runs_recorded(lab, job) == ["RUNNING"])
+    first, second = (f"lab-cpu-{number}" for number in lost)
+    with lab.frozen(f"slurmd-{second}"):
+        lab.post("/preempt", name=first)
+        lab.until(lambda: restarts(lab, job) and "powering_down" in lab.node(first))
+        lab.post("/preempt", name=second)
+        lab.until(lambda: lab.job(job) != "COMPLETING")
+    lab.until(lambda: lab.has_started(job, restarts=1))
+    lab.finish(job)
+    lab.until(lambda: runs_recorded(lab, job)[-1:] == ["COMPLETED"])
+    assert len(runs_recorded(lab, job)) == 2
 
 
 def test_a_job_with_no_kill_outlives_its_second_node(start_lab):
@@ -184,10 +203,10 @@ def test_a_gpu_job_has_its_gpu_after_a_stockout_and_after_a_preemption(start_lab
     lab.until(lambda: restarts(lab, job))
     lab.post("/capacity", available=None)
     lab.until(runs.read_text)
-    assert not flags or "NODE_FAIL" not in states_recorded(lab)
     lab.post("/preempt", name="lab-gpu-0")
     lab.until(lambda: len(runs.read_text().split()) == 2)
     assert runs.read_text().split() == ["[1]", "[1]"]
+    assert not flags or "NODE_FAIL" not in states_recorded(lab)
     lab.slurm("scancel", job)
     lab.until(lambda: lab.is_off("lab-gpu-0"))
     assert ":0" in lab.node("lab-gpu-0", "GresUsed")

@@ -2,7 +2,7 @@
 
 import socket
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,13 +18,17 @@ from tidegate.controller.history.job_names import JobNames
 from tidegate.controller.ledger.entries import Entry
 from tidegate.controller.ledger.ledger import Ledger
 from tidegate.controller.reconcile import clocks, inbox
+from tidegate.controller.reconcile.epilogs import Epilogs
 from tidegate.controller.reconcile.job_details import JobDetails
 from tidegate.controller.reconcile.reconciler import Reconciler
+from tidegate.controller.reconcile.slurm_updates import SlurmUpdates
 from tidegate.controller.reconcile.stamp_guard import StampGuard
 from tidegate.controller.reporting.alarms import Alarms
 from tidegate.controller.rollout.draining import Rollout
 from tidegate.controller.slurm.client import RunCommand, Slurm
 from tidegate.controller.slurm.jobs import Jobs
+from tidegate.controller.slurm.node_state import NodeState
+from tidegate.controller.slurm.settings import Settings
 from tidegate.controller.usage import machine_log
 
 _KEPT_FILES = 50
@@ -53,8 +57,10 @@ class Agent:
         self._guard = StampGuard(since)
         slurm = Slurm(cluster.name, run)
         jobs = Jobs(cluster.name, run)
+        epilogs = Epilogs(state_dir, jobs, Settings(run, clock.now))
+        updates = SlurmUpdates(self._ledger, slurm, jobs, epilogs, clock, self._history)
         self._reconciler = Reconciler(
-            self._ledger, slurm, jobs, clock, self._guard, self._history, self.rollout
+            self._ledger, slurm, jobs, updates, clock, self._guard, self._history, self.rollout
         )
         self._details = JobDetails(slurm)
         self.heartbeat = heartbeat.read(state_dir).model_copy(update={"started": clock.now(), "troubles": {}})
@@ -76,6 +82,10 @@ class Agent:
         snapshot, now = self._reconciler.snapshot, self._clock.now()
         self.heartbeat.out_of_service = self._watch.see(cluster, snapshot, self._stamps_of, now)
         return again
+
+    def snapshot(self) -> Mapping[Node, NodeState]:
+        """The last that could be read."""
+        return self._reconciler.snapshot
 
     def _stamps_of(self, hosts: Iterable[Node]) -> dict[Node, int]:
         """For an event to be filed under: the resume's, or one that is later than any resume so far."""

@@ -18,6 +18,7 @@ from shared.config.model import Cluster
 from shared.config.source import ConfigSource
 from tidegate.controller.agent import google, signals
 from tidegate.controller.agent.agent import Agent
+from tidegate.controller.agent.prologs import Prologs
 from tidegate.controller.agent.record_keeping import Recorder
 from tidegate.controller.agent.wakeups import Listener
 from tidegate.controller.disk.last_config import LastConfig
@@ -94,6 +95,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
     agent, pubsub = _connect(source.current(), state_dir, time.time())
     agent.rollout.config = source.content
     recorder = Recorder(agent, state_dir, client.runner_for(agent.cluster))
+    prologs = Prologs(agent.cluster.name, state_dir, client.runner_for(agent.cluster), agent.snapshot)
     hooked, to_publish, to_compare = threading.Event(), threading.Event(), threading.Event()
     period = sync_seconds
     listener = Listener(ledger.wake_path, ledger.path if standby else None)
@@ -166,6 +168,8 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         (recorder.list_targets, None),
         (export_jobs, None),
         (list_servers, None),
+        (prologs.answer_prologs, None),
+        (prologs.start_jobs, None),
         (listen, None),
         (publish, to_publish),
         (sync, None),

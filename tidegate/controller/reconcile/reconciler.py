@@ -44,6 +44,7 @@ class Reconciler:
         ledger: Ledger,
         slurm: Slurm,
         jobs: Jobs,
+        updates: SlurmUpdates,
         clock: Clock,
         guard: StampGuard,
         history: History,
@@ -53,7 +54,7 @@ class Reconciler:
         self._slurm = slurm
         self._clock = clock
         self._guard = guard
-        self._updates = SlurmUpdates(ledger, slurm, jobs, clock, history)
+        self._updates = updates
         self._history = history
         self._rollout = rollout
         self._leaving: Mapping[Node, Node] = {}

@@ -6,23 +6,23 @@ from collections.abc import Collection
 from shared import logs
 from shared.clock import Clock
 from shared.nodes import Node
+from tidegate.controller.reconcile.epilogs import Epilogs
 from tidegate.controller.slurm.client import Slurm, SlurmError, UpdateKind
-from tidegate.controller.slurm.jobs import Job, Jobs
+from tidegate.controller.slurm.jobs import Jobs
 
 _SLURMS_OWN_WAIT = 120.0
-_RECORDED_WITHIN = 12.0  # slurmctld tells slurmdbd of new jobs every 5 s
 _JOBS_PER_PASS = 5_000
 
 
 class Requeues:
     """The waits are in memory only: a job that is forgotten just waits as Slurm has it."""
 
-    def __init__(self, slurm: Slurm, jobs: Jobs, clock: Clock) -> None:
+    def __init__(self, slurm: Slurm, jobs: Jobs, epilogs: Epilogs, clock: Clock) -> None:
         self._slurm = slurm
         self._jobs = jobs
+        self._epilogs = epilogs
         self._clock = clock
         self._due: dict[str, float] = {}  # by job
-        self._unrecorded: dict[int, float] = {}  # since when
 
     def fail(self, kind: UpdateKind, failing: Collection[Node], text: str, wait: float) -> Collection[Node]:
         """Returns the hosts that were failed. Their jobs may start again after `wait` seconds."""
@@ -31,42 +31,28 @@ class Requeues:
             # Or the next job would take the place of the one that is requeued.
             self._slurm.take(UpdateKind.RETIRE, dict.fromkeys(failing, text))
         jobs = self._jobs.on(failing)
-        with_the_node, not_yet = self._unsafe_to_requeue([job for job in jobs if job.batch], kind)
         # Such a job has come, or has started, since the snapshot.
         new = (job for job in jobs if job.started or (not job.batch and kind is UpdateKind.FAIL_BOOTING))
-        hosts = set(failing) - {node for job in (*new, *not_yet) for node in job.nodes if booting}
+        hosts = set(failing) - {node for job in new for node in job.nodes if booting}
         hit = {job.whole for job in jobs if job.batch and not hosts.isdisjoint(job.nodes)}
         jobs = [job for job in jobs if job.whole in hit and (job.requeue or not job.started)]
         self._due |= dict.fromkeys((job.name for job in jobs), now + wait)
+        safe = jobs and self._epilogs.hold([job.id for job in jobs])
         # One that has started may have --no-kill, which Slurm does not show, and so outlive any node but its first.
-        with_the_node |= {job.whole for job in jobs if job.started and job.batch_host not in hosts}
+        with_the_node = {job.whole for job in jobs if job.started and job.batch_host not in hosts}
         with self._jobs.requeueable([job for job in jobs if not job.started], text):
-            self._jobs.requeue(job for job in jobs if job.whole not in with_the_node)
+            self._jobs.requeue(job for job in jobs if safe and job.whole not in with_the_node)
             self._slurm.take(kind, dict.fromkeys(hosts, text))
         with contextlib.suppress(SlurmError):  # Slurm 22.05 may have set no wait at all
             self._jobs.begin((job.name for job in jobs), wait)
         return hosts
-
-    def _unsafe_to_requeue(self, jobs: list[Job], kind: UpdateKind) -> tuple[set[str], list[Job]]:
-        """Those that their nodes' failure must requeue, and those for which slurmdbd's record is worth a short wait."""
-        unsafe, now = self._jobs.fragile(jobs) if jobs else [], self._clock.now()
-        may_wait = kind is UpdateKind.FAIL_BOOTING
-        try:
-            recorded = self._jobs.recorded(unsafe) if unsafe and kind is not UpdateKind.FAIL_RUNNING else ()
-        except SlurmError:  # then no tool can see a NODE_FAIL either
-            recorded, may_wait = (), False
-        unsafe = [job for job in unsafe if job.id not in recorded]
-        self._unrecorded = {
-            key: at for key, at in self._unrecorded.items() if now < at + 2 * _RECORDED_WITHIN
-        }
-        late = (job for job in unsafe if now < self._unrecorded.setdefault(job.id, now) + _RECORDED_WITHIN)
-        return {job.whole for job in unsafe}, list(late) if may_wait else []
 
     def hurry(self) -> bool:
         """Returns whether to look again soon. Slurm overwrites a start time that is set before the job is PENDING."""
         now = self._clock.now()
         self._due = {name: at for name, at in self._due.items() if now < at + _SLURMS_OWN_WAIT}
         try:
+            self._epilogs.release()
             self._jobs.restore_choices()
             due = [name for name, at in self._due.items() if now >= at][:_JOBS_PER_PASS]
             if ready := sorted(due and self._jobs.pending(due)):
@@ -75,4 +61,4 @@ class Requeues:
                 logs.info("told Slurm: the jobs may start again now", jobs=",".join(ready[:100]))
         except SlurmError as error:
             logs.warning("requeued jobs could not be seen to", error=str(error))
-        return any(abs(now - at) < 15 for at in self._due.values())
+        return bool(self._epilogs.held) or any(abs(now - at) < 15 for at in self._due.values())

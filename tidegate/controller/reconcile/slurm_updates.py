@@ -11,6 +11,7 @@ from shared.speed import replace
 from tidegate.controller.history.events import History, HistoryEvent
 from tidegate.controller.ledger.entries import Entry
 from tidegate.controller.ledger.ledger import Ledger
+from tidegate.controller.reconcile.epilogs import Epilogs
 from tidegate.controller.reconcile.requeues import Requeues
 from tidegate.controller.reconcile.rules.case import SlurmUpdate
 from tidegate.controller.slurm.client import Slurm, SlurmError, UpdateKind
@@ -29,11 +30,13 @@ def _wait(entry: Entry, cooling: bool) -> float:
 
 
 class SlurmUpdates:
-    def __init__(self, ledger: Ledger, slurm: Slurm, jobs: Jobs, clock: Clock, history: History) -> None:
+    def __init__(
+        self, ledger: Ledger, slurm: Slurm, jobs: Jobs, epilogs: Epilogs, clock: Clock, history: History
+    ) -> None:
         self._ledger = ledger
         self._slurm = slurm
         self._jobs = jobs
-        self._requeues = Requeues(slurm, jobs, clock)
+        self._requeues = Requeues(slurm, jobs, epilogs, clock)
         self._clock = clock
         self._history = history
         self._taken: dict[SlurmUpdate, tuple[int, NodeState, float]] = {}

@@ -1,16 +1,15 @@
 """Asking Slurm about a job by any of its names. Each function can raise SlurmError."""
 
 import re
-import secrets
 from collections.abc import Collection
 from typing import NamedTuple
 
 from shared import nodes
 from shared.nodes import Node
+from tidegate.controller.slurm import squeue
 from tidegate.controller.slurm.client import RunCommand, SlurmError
 
 _NAME = re.compile(r"(\d{1,10})(?:([_+])(\d{1,10})|_\[(\d[-\d,:]{0,999})\.*(?:%\d+)?\])?", re.ASCII)
-_SQUEUE = ("squeue", "--all", "--noheader", "--states=all")
 _FIELDS = "JobID JobArrayID State Reason Partition StartTime NodeList RestartCnt Dependency Feature ReqNodes NumNodes"
 _NOTHING = ("None", "(null)")
 
@@ -56,16 +55,14 @@ def find(run: RunCommand, cluster: str, name: JobName) -> tuple[list[Job], list[
     one_task = name.mark == "_" and sum(map(len, name.spans)) == 1
     # Asked for by itself, since squeue cuts a long list of tasks short.
     asked = f"{name.base}_{name.spans[0].start}" if one_task else name.base
-    end = f"|{secrets.token_hex(8)}"  # a user's constraint can hold anything else
-    layout = ",".join(f"{field}:{end}" for field in _FIELDS.split())
     try:
-        output = run([*_SQUEUE, f"--jobs={asked}", f"--Format={layout}"])
+        rows = squeue.rows(run, _FIELDS.split(), "--states=all", f"--jobs={asked}")
     except SlurmError as error:
         if "Invalid job id" in str(error):
             return [], []
         raise
     try:
-        jobs = sorted(_job(cluster, row.split(end)) for row in output.split(f"{end}\n")[:-1])
+        jobs = sorted(_job(cluster, row) for row in rows)
     except ValueError:
         raise SlurmError("squeue's answer is garbled") from None
     found = [job for job in jobs if not name.mark or ((its := parse(job.name)) and name.covers(its))]
@@ -94,8 +91,9 @@ def _job(cluster: str, cells: list[str]) -> Job:
 
 def names(run: RunCommand, ids: Collection[int]) -> dict[int, str]:
     """Of those that are tasks or components."""
-    rows = re.findall(r"^(\d+) (\d+[_+]\d+)$", run([*_SQUEUE, "--format=%A %i"]), re.MULTILINE)
-    return {int(id_): name for id_, name in rows if int(id_) in ids}
+    rows = squeue.rows(run, ("JobID", "JobArrayID"), "--states=all")
+    parts = ((int(id_), name) for id_, name in rows if re.fullmatch(r"\d+[_+]\d+", name))
+    return {id_: name for id_, name in parts if id_ in ids}
 
 
 def features(run: RunCommand, cluster: str) -> dict[str, set[str]]:

@@ -5,20 +5,19 @@ both. A job that `scontrol requeue` has taken off the node first is only REQUEUE
 """
 
 import contextlib
-import re
-import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shared import nodes
 from shared.nodes import Node
+from tidegate.controller.slurm import squeue
 from tidegate.controller.slurm.client import RunCommand, SlurmError, our_nodes
 
 # In a job's AdminComment while its owner's choice is overridden. One update sets both, so no crash loses the choice.
 _OVERRIDDEN = " [--no-requeue]"
 _JOBS_PER_COMMAND = 500
-_FIELDS = ("JobID", "JobArrayID", "State", "BatchFlag", "Requeue", "OverSubscribe", "BatchHost", "NodeList")
+_FIELDS = ("JobID", "JobArrayID", "State", "BatchFlag", "Requeue", "BatchHost", "NodeList")
 
 
 class Job(NamedTuple):
@@ -29,7 +28,6 @@ class Job(NamedTuple):
     started: bool
     batch: bool  # and not an srun or an salloc
     requeue: bool
-    exclusive: bool
     batch_host: Node | None  # of the whole job, as `started` is
     nodes: list[Node]
 
@@ -48,42 +46,36 @@ class Jobs:
         self._may_have_overridden = True
 
     def _rows(self, fields: Sequence[str], *which: str) -> list[list[str]]:
-        """Only the last field may hold text of any kind."""
-        end = f"|{secrets.token_hex(8)}"
-        layout = ":|,".join(fields) + f":{end}"
-        *rows, rest = self._run(["squeue", "--all", "--noheader", *which, "--Format", layout]).split(
-            f"{end}\n"
-        )
-        cells = [row.split("|", len(fields) - 1) for row in rows]
-        if rest or any(len(each) != len(fields) for each in cells):
-            raise SlurmError("squeue's answer is cut short or garbled")
-        return cells
+        return squeue.rows(self._run, fields, *which)
 
-    def on(self, hosts: Collection[Node]) -> list[Job]:
-        """With every component of a heterogeneous job that has one there."""
+    def _wholes(self, states: str) -> Iterator[list[Job]]:
         wholes = defaultdict(list)
-        for row in self._rows(_FIELDS, "--states=CONFIGURING,RUNNING,SUSPENDED"):
+        for row in self._rows(_FIELDS, f"--states={states}"):
             wholes[row[1].partition("+")[0]].append(row)
-        found: list[Job] = []
         for whole, rows in wholes.items():
             started = all(row[2] != "CONFIGURING" for row in rows)
             first = next((row for row in rows if row[0] == whole), rows[0])
-            batch, batch_host = first[3] != "0", nodes.parse(self._cluster, first[6])
-            parts = [
-                Job(
-                    int(id_),
-                    name,
-                    started,
-                    batch,
-                    requeue != "0",
-                    shared == "NO",
-                    batch_host,
-                    our_nodes(self._cluster, on),
-                )
-                for id_, name, _, _, requeue, shared, _, on in rows
+            batch, batch_host = first[3] != "0", nodes.parse(self._cluster, first[5])
+            yield [
+                Job(int(id_), name, started, batch, requeue != "0", batch_host, our_nodes(self._cluster, on))
+                for id_, name, _, _, requeue, _, on in rows
             ]
-            found += parts if any(node in hosts for part in parts for node in part.nodes) else ()
-        return found
+
+    def on(self, hosts: Collection[Node]) -> list[Job]:
+        """With every component of a heterogeneous job that has one there."""
+        wholes = self._wholes("CONFIGURING,RUNNING,SUSPENDED")
+        there = (parts for parts in wholes if any(node in hosts for part in parts for node in part.nodes))
+        return [part for parts in there for part in parts]
+
+    def waiting_for_nodes(self) -> dict[int, list[Node]]:
+        """The batch jobs that have not started, and those of their nodes that are ours."""
+        jobs = (job for parts in self._wholes("CONFIGURING,RUNNING") for job in parts)
+        return {job.id: job.nodes for job in jobs if job.batch and not job.started}
+
+    def leaving(self) -> set[int]:
+        """Those that have ended or were requeued, and for which some node has yet to answer."""
+        rows = self._rows(("JobID", "NodeList"), "--states=COMPLETING")
+        return {int(id_) for id_, hosts in rows if hosts}
 
     def pending(self, names: Collection[str]) -> set[str]:
         """Not those that are still leaving their nodes."""
@@ -128,29 +120,6 @@ class Jobs:
 
     def requeue(self, jobs: Iterable[Job]) -> None:
         self._each((job.whole for job in jobs), "requeue")
-
-    def fragile(self, jobs: Sequence[Job]) -> list[Job]:
-        """Those that `scontrol requeue` can harm.
-
-        Slurm 22.05 leaves it half done if no slurmd answers, unless the job's nodes were all booting and slurmdbd has
-        its record. With GresTypes, an exclusive job is then held for good, and one with GPUs runs without them.
-        24.11 is mended.
-        """
-        config = dict(re.findall(r"^(\w+) += (\S+)", self._run(["scontrol", "show", "config"]), re.MULTILINE))
-        if config.get("SLURM_VERSION", "") >= "24.11" or config.get("GresTypes", "(null)") == "(null)":
-            return []
-        rows = self._run(["sinfo", "--all", "--noheader", "--format=%N %G"]).splitlines()
-        lists = (hosts for hosts, _, gres in (row.partition(" ") for row in rows) if gres.strip() != "(null)")
-        with_gres = {node for hosts in lists for node in our_nodes(self._cluster, hosts)}
-        return [job for job in jobs if job.exclusive or not with_gres.isdisjoint(job.nodes)]
-
-    def recorded(self, jobs: Sequence[Job]) -> set[int]:
-        """Those whose present run slurmdbd has."""
-        which = f"--jobs={','.join(str(job.id) for job in jobs)}"
-        rows = self._run(
-            ["sacct", "--noheader", "--parsable2", "--allocations", which, "--format=JobIDRaw,State"]
-        )
-        return set(map(int, re.findall(r"^(\d+)\|(?:PENDING|RUNNING)$", rows, re.MULTILINE)))
 
     def restore_choices(self) -> None:
         """After a requeue that was cut short, perhaps in an earlier agent."""
