@@ -1,6 +1,7 @@
 import base64
 import json
 import queue
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +9,8 @@ from datetime import timedelta
 
 import grpc
 import pytest
-from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient
+from google.api_core.exceptions import InvalidArgument
+from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient, types
 
 from functions import handlers, http_entry
 from functions.google import firestore, pubsub
@@ -21,9 +23,11 @@ from shared.messages import Event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
 from tests.support.memory import MemoryDocuments
+from tidegate.controller.agent import google
 from tidegate.controller.agent.google import PubSub, Unreachable
 from tidegate.local import web
 from tidegate.local.processes import wait_for
+from tidegate.local.push_window import PushWindow
 
 
 def _compare_and_swap(documents):
@@ -76,7 +80,8 @@ def _pull_until(controller, done):
     return received
 
 
-def test_feedback_is_delivered_again_unless_it_was_handled(project):
+def test_feedback_is_delivered_again_unless_it_was_handled(project, monkeypatch):
+    monkeypatch.setattr(google, "_ACK_WITHIN", 10)
     topic, controller = _subscribe(project, "feedback", ack_deadline_seconds=10), PubSub(project, "lab")
     pubsub.publish(topic, b"handled")
     assert _pull_until(controller, bool) == [b"handled"]
@@ -84,6 +89,96 @@ def test_feedback_is_delivered_again_unless_it_was_handled(project):
     with pytest.raises(ZeroDivisionError):
         wait_for(lambda: controller.pull(lambda data: 1 / 0), 120)
     assert _pull_until(controller, bool) == [b"dropped"]
+
+
+def test_the_agent_is_told_of_an_outage_and_then_hears_what_came_meanwhile(cloud):
+    topic, controller = _subscribe("p", "feedback"), PubSub("p", "lab")
+    pubsub.publish(topic, b"before")
+    assert _pull_until(controller, bool) == [b"before"]
+    cloud.scenario.settings.outages = ["pubsub"]
+    with pytest.raises(Unreachable, match="unavailable"):
+        _pull_until(controller, bool)
+    cloud.pubsub.publish(topic, b"meanwhile")
+    cloud.scenario.settings.outages = []
+    assert _pull_until(controller, bool)[-1] == b"meanwhile"
+
+
+def test_a_stream_that_ends_in_its_time_is_no_trouble(cloud, monkeypatch):
+    monkeypatch.setattr(google, "_WAIT", 0.2)
+    monkeypatch.setattr(google, "_STREAM_LASTS", 1.0)
+    topic, controller = _subscribe("p", "feedback"), PubSub("p", "lab")
+    assert wait_for(lambda: controller.pull(print) or not controller._stream, 60)
+    monkeypatch.setattr(google, "_STREAM_LASTS", 60.0)
+    pubsub.publish(topic, b"later")
+    assert _pull_until(controller, bool) == [b"later"]
+
+
+def test_only_the_controller_may_stream_the_feedback(cloud, act_with):
+    _subscribe("p", "feedback")
+    act_with([])
+    with pytest.raises(Unreachable, match="consume"):
+        _pull_until(PubSub("p", "lab"), bool)
+
+
+def test_googles_own_subscriber_gets_a_message_again_that_it_refused(project):
+    topic, heard = _subscribe(project, "feedback"), []
+
+    def hear(message):
+        heard.append(message.data)
+        message.nack() if len(heard) == 1 else message.ack()
+
+    pubsub.publish(topic, b"twice")
+    with SubscriberClient() as client:
+        stream = client.subscribe(names.subscription(project, "lab", "feedback"), hear)
+        assert wait_for(lambda: heard[:2] == [b"twice"] * 2, 120)
+        stream.cancel()
+        stream.result(60)
+
+
+def test_a_stream_keeps_to_its_flow_control_which_only_its_first_request_may_set(cloud):
+    topic, requests = _subscribe("p", "feedback"), queue.SimpleQueue()
+    for data in (b"1", b"2", b"3", b"4"):
+        pubsub.publish(topic, data)
+    first = {"subscription": names.subscription("p", "lab", "feedback"), "stream_ack_deadline_seconds": 60}
+    requests.put(types.StreamingPullRequest(**first, max_outstanding_messages=2))
+    replies = SubscriberClient().streaming_pull(iter(requests.get, None), retry=None, timeout=60)
+    two = next(replies).received_messages
+    requests.put(types.StreamingPullRequest(ack_ids=[two[0].ack_id]))
+    assert [each.message.data for each in (*two, *next(replies).received_messages)] == [b"1", b"2", b"3"]
+    requests.put(types.StreamingPullRequest(max_outstanding_messages=9))
+    with pytest.raises(InvalidArgument):
+        next(replies)
+    requests.put(None)
+
+
+def test_pushes_begin_three_at_a_time_and_each_acknowledgement_lets_two_more_go(cloud, request):
+    begun, may_answer = [], threading.Semaphore(0)
+    server = web.Server(lambda push: begun.append(push) or (may_answer.acquire() and web.Response(204, b"")))
+    request.addfinalizer(server.close)
+    request.addfinalizer(lambda: may_answer.release(20))
+    topic = _subscribe("p", "resume", push_config={"push_endpoint": server.url}, ack_deadline_seconds=600)
+    for _ in range(20):
+        cloud.pubsub.publish(topic, b"x")
+    for window, sent in ((3, 3), (6, 9), (11, 20)):
+        assert wait_for(lambda sent=sent: len(begun) >= sent, 60) and len(begun) == sent
+        may_answer.release(window)
+
+
+@pytest.mark.parametrize(("a_second", "least", "most"), [(0.1, 0.1, 0.2), (1, 0.4, 0.6), (5, 30, 60.1)])
+def test_failures_shrink_the_window_and_pause_every_push_for_as_long_as_google_says(a_second, least, most):
+    now = [0.0]
+    window = PushWindow(threading.Event(), lambda: now[0])
+    for _ in range(30):
+        window.join()
+        window.leave(acknowledged=True)
+    assert all(window.join().is_set() for _ in range(30))
+    for _ in range(30):
+        now[0] += 1 / a_second
+        window.leave(acknowledged=False)
+    first = window.join()
+    assert not first.is_set() and least <= window.paused_until - now[0] <= most
+    now[0] = window.paused_until
+    assert not window.join().is_set() and first.is_set()
 
 
 def test_a_missing_topic_is_an_error_on_both_sides(project):

@@ -5,8 +5,7 @@ import http.client
 import itertools
 import json
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,17 +15,17 @@ from google.pubsub_v1 import types
 from grpc import ServicerContext, StatusCode
 
 from tidegate.local import rpc
+from tidegate.local.backlog import Backlog
+from tidegate.local.push_window import PushWindow
 
 _MAX_REQUEST = 10_000_000
-# A pull may give fewer than asked, and a client of an emulator takes no more than this.
-_FULL_REPLY = 4_000_000
-_LONGEST_PULL = 10.0
 
 
 @dataclass
 class _Subscription:
     config: Any
-    waiting: dict[str, tuple[float, Any]] = field(default_factory=dict)  # by ack id: when it is due, and it
+    window: PushWindow
+    backlog: Backlog = field(default_factory=Backlog)
 
 
 def post(url: str, body: bytes, timeout: float) -> tuple[int, bytes]:
@@ -56,7 +55,6 @@ def _source(subscription: str, message: Any, attempts: int) -> dict[str, str]:
 
 class PubSub:
     def __init__(self) -> None:
-        self._changed = threading.Condition()
         self._topics: dict[str, list[_Subscription]] = {}
         self._subscriptions: dict[str, _Subscription] = {}
         self._ids = itertools.count(1)
@@ -73,6 +71,7 @@ class PubSub:
             "GetSubscription": (types.GetSubscriptionRequest, self._get_subscription, False),
             "ModifyAckDeadline": (types.ModifyAckDeadlineRequest, self._modify_deadline, False),
             "Pull": (types.PullRequest, self._pull, False),
+            "StreamingPull": (types.StreamingPullRequest, self._stream, "both ways"),
             "Acknowledge": (types.AcknowledgeRequest, self._acknowledge, False),
         }
 
@@ -86,7 +85,7 @@ class PubSub:
         self._subscribe(types.Subscription.pb(types.Subscription(**config)))
 
     def _subscribe(self, config: Any) -> None:
-        self._subscriptions[config.name] = _Subscription(config)
+        self._subscriptions[config.name] = _Subscription(config, PushWindow(self._closed))
         self._topics[config.topic].append(self._subscriptions[config.name])
 
     def _create_topic(self, request: Any, context: ServicerContext) -> Any:
@@ -124,16 +123,16 @@ class PubSub:
         """Returns the pushes that it began."""
         pushes = []
         for subscription in self._topics[topic]:
-            if (config := subscription.config).push_config.push_endpoint:
-                pushes.append(threading.Thread(target=self._push, args=(config, message), daemon=True))
+            if subscription.config.push_config.push_endpoint:
+                given = subscription, message, subscription.window.join()
+                pushes.append(threading.Thread(target=self._push, args=given, daemon=True))
                 pushes[-1].start()
             else:
-                with self._changed:
-                    subscription.waiting[str(next(self._ids))] = 0.0, message
-                    self._changed.notify_all()
+                subscription.backlog.add(message)
         return pushes
 
-    def _push(self, config: Any, message: Any) -> None:
+    def _push(self, subscription: _Subscription, message: Any, turn: threading.Event) -> None:
+        config, window = subscription.config, subscription.window
         fields = {
             "data": base64.b64encode(message.data).decode(),
             "attributes": dict(message.attributes),
@@ -145,8 +144,11 @@ class PubSub:
         for attempt in itertools.count(1):
             counted = {"deliveryAttempt": attempt} if dead_letters.dead_letter_topic else {}
             body = json.dumps({"message": fields, "subscription": config.name, **counted}).encode()
+            if not window.enter(turn):
+                return
             status, _ = post(config.push_config.push_endpoint, body, config.ack_deadline_seconds or 10)
-            if status in (200, 201, 202, 204):
+            window.leave(acknowledged := status in (200, 201, 202, 204))
+            if acknowledged:
                 return
             if dead_letters.dead_letter_topic and attempt >= (dead_letters.max_delivery_attempts or 5):
                 attributes = {**message.attributes, **_source(config.name, message, attempt)}
@@ -154,6 +156,7 @@ class PubSub:
                 return
             if self._closed.wait(min(max(pause, 0.1) * 2 ** min(attempt - 1, 10), 60)):
                 return
+            turn = window.join()
 
     def _subscription(self, name: str, context: ServicerContext) -> _Subscription:
         if name not in self._subscriptions:
@@ -164,36 +167,21 @@ class PubSub:
         return self._subscription(request.subscription, context).config
 
     def _modify_deadline(self, request: Any, context: ServicerContext) -> Any:
-        waiting = self._subscription(request.subscription, context).waiting
+        backlog = self._subscription(request.subscription, context).backlog
         if not 0 <= request.ack_deadline_seconds <= 600:
             context.abort(StatusCode.INVALID_ARGUMENT, "The ack deadline must be from 0 to 600 seconds.")
-        with self._changed:
-            for id_ in waiting.keys() & set(request.ack_ids):
-                waiting[id_] = time.monotonic() + request.ack_deadline_seconds, waiting[id_][1]
-            self._changed.notify_all()
+        backlog.postpone((id_, request.ack_deadline_seconds) for id_ in request.ack_ids)
         return Empty()
 
     def _pull(self, request: Any, context: ServicerContext) -> Any:
         subscription = self._subscription(request.subscription, context)
-        reply, lease = types.PullResponse.pb()(), subscription.config.ack_deadline_seconds or 10
-        until = time.monotonic() + min(_LONGEST_PULL, context.time_remaining() * 0.9)
-        with self._changed:
-            while context.is_active():
-                now = time.monotonic()
-                due = [(id_, message) for id_, (when, message) in subscription.waiting.items() if when <= now]
-                for id_, message in due[: request.max_messages]:
-                    if reply.received_messages and reply.ByteSize() + message.ByteSize() > _FULL_REPLY:
-                        break
-                    subscription.waiting[id_] = now + lease, message
-                    reply.received_messages.add(ack_id=id_, message=message)
-                if due or now >= until:
-                    break
-                self._changed.wait(min(0.2, until - now))
-        return reply
+        seconds = subscription.config.ack_deadline_seconds or 10
+        return subscription.backlog.pull(request.max_messages, seconds, context)
+
+    def _stream(self, requests: Iterator[Any], context: ServicerContext) -> Iterator[Any]:
+        first = next(requests)
+        return self._subscription(first.subscription, context).backlog.stream(first, requests, context)
 
     def _acknowledge(self, request: Any, context: ServicerContext) -> Any:
-        subscription = self._subscription(request.subscription, context)
-        with self._changed:
-            for id_ in request.ack_ids:
-                subscription.waiting.pop(id_, None)
+        self._subscription(request.subscription, context).backlog.acknowledge(request.ack_ids)
         return Empty()
