@@ -20,22 +20,30 @@ from tidegate.controller.ledger.journal import Journal
 _ALONE_SECONDS = 45
 
 
-def read_jobs(content: bytes) -> list[tuple[int, str]]:
-    """Job ids and their nodes from a resume file: `nodes` up to Slurm 22.05, `nodes_resume` after."""
-    jobs = [
-        (int(job["job_id"]), job.get("nodes_resume", job.get("nodes"))) for job in json.loads(content)["jobs"]
-    ]
+def read_jobs(content: bytes) -> tuple[list[tuple[int, str]], bool]:
+    """Job ids and their nodes from a resume file: `nodes` up to Slurm 22.05, `nodes_resume` after.
+
+    Also whether those are all the nodes that the jobs have, which 22.05 does not say.
+    """
+    rows = json.loads(content)["jobs"]
+    jobs = [(int(job["job_id"]), job.get("nodes_resume", job.get("nodes"))) for job in rows]
     for _, nodes in jobs:
-        hostlist.split(nodes)
-    return [(job, nodes) for job, nodes in jobs if 0 < job < 2**32]
+        if not (nodes.replace("-", "").isalnum() and nodes.isascii()):  # one plain name, as most are
+            hostlist.split(nodes)
+    whole = all(row.get("nodes_alloc") == nodes for row, (_, nodes) in zip(rows, jobs, strict=True))
+    return [(job, nodes) for job, nodes in jobs if 0 < job < 2**32], whole
 
 
-def record(ledger: Journal, hook: str, nodes: str, jobs: list[tuple[int, str]], now: float) -> None:
+def record(
+    ledger: Journal, hook: str, nodes: str, jobs: list[tuple[int, str]], now: float, whole: bool = False
+) -> None:
     hostlist.split(nodes)
     with ledger.locked():
-        content = ledger.read()
-        stamp = next_stamp(journal.last_counter(content), now)
-        ledger.append(content, journal.line(stamp, hook=hook, nodes=nodes, jobs=jobs))
+        size, counter = ledger.end()
+        stamp, more = next_stamp(counter, now), {"whole": True} if whole else {}
+        ledger.append(
+            size, journal.ending(journal.line(stamp, hook=hook, nodes=nodes, jobs=jobs, **more), stamp)
+        )
 
 
 def wake_agent(ledger: Journal) -> bool:
@@ -80,10 +88,10 @@ def main(hook: str, state: str, config: str, nodes: str | None = None, *_feature
     if nodes is None:
         _complain(state_dir, f"the {hook} hook takes a hostlist")
         return 2
-    jobs = []
+    jobs, whole = list[tuple[int, str]](), False
     if hook == "resume" and (resume_file := os.environ.get("SLURM_RESUME_FILE")):
         try:
-            jobs = read_jobs(Path(resume_file).read_bytes())
+            jobs, whole = read_jobs(Path(resume_file).read_bytes())
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             _complain(
                 state_dir,
@@ -91,7 +99,7 @@ def main(hook: str, state: str, config: str, nodes: str | None = None, *_feature
             )
     ledger, now = Journal(state_dir), time.time()
     try:
-        record(ledger, hook, nodes, jobs, now)
+        record(ledger, hook, nodes, jobs, now, whole)
     except (hostlist.HostlistError, OSError) as error:
         _complain(state_dir, f"the {hook} hook did nothing: {error}")
         return 1

@@ -51,7 +51,7 @@ def resume_hook(tmp_path):
     ],
 )
 def test_both_formats_of_the_resume_file_are_read(name, jobs):
-    assert hook.read_jobs((SAMPLES / name).read_bytes()) == jobs
+    assert hook.read_jobs((SAMPLES / name).read_bytes()) == (jobs, False)
 
 
 def test_a_resume_stamps_our_nodes_alike_with_the_widest_job_first_and_a_slice_as_one(tmp_path):
@@ -91,10 +91,10 @@ def test_a_write_cut_off_at_any_byte_loses_nothing_before_or_after_it(tmp_path):
 def test_a_damaged_line_costs_only_itself_and_a_later_format_is_left_untouched(tmp_path, log_entries):
     journal = Journal(tmp_path)
     hook.record(journal, "resume", "lab-cpu-0", [], 1.0)
-    journal.append(journal.read(), b"\x00\xff garbage\n[]\n")
+    journal.append(len(journal.read()), b"\x00\xff garbage\n[]\n")
     hook.record(journal, "resume", "lab-cpu-1", [], 2.0)
     assert len(entries(tmp_path)) == len(log_entries()) == 2
-    journal.append(journal.read(), b'{"version": 2, "counter": 9}\n')
+    journal.append(len(journal.read()), b'{"version": 2, "counter": 9}\n')
     content = journal.read()
     with pytest.raises(LedgerError, match="later release"), Ledger(tmp_path).open(CLUSTER) as state:
         state.entries.clear()
@@ -177,3 +177,34 @@ def test_a_hook_refuses_a_bad_hostlist_and_writes_nothing(tmp_path, resume_hook,
     done = subprocess.run([resume_hook, hostlist], env={}, capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr, entries(tmp_path)) == (1, False, {})
     assert hostlist in done.stderr
+
+
+def test_a_hook_and_the_agent_read_only_the_end_of_a_large_ledger(tmp_path, monkeypatch):
+    ledger = Ledger(tmp_path)
+    hook.record(ledger.journal, "resume", "lab-cpu-[0-499]", [], 5.0)
+    with ledger.open(CLUSTER) as state:
+        for node, entry in state.entries.items():
+            state.entries[node] = replace(entry, text=f"{node} é" * 20)
+    read, sizes = Journal.read, []
+    monkeypatch.setattr(Journal, "read", lambda *given: sizes.append(len(content := read(*given))) or content)
+    hook.record(ledger.journal, "resume", "lab-cpu-0", [], 1.0)
+    with ledger.open(CLUSTER) as state:
+        assert state.entries[Node("cpu", 0)].stamp == 5_000_001
+    assert sum(sizes) < ledger.journal.path.stat().st_size / 3
+    assert entries(tmp_path) == state.entries
+
+
+def test_a_large_ledger_that_was_restored_and_has_grown_again_is_read_anew(tmp_path):
+    ledger = Ledger(tmp_path)
+
+    def resume(number, now):
+        hosts = f"lab-cpu-{number}"
+        hook.record(ledger.journal, "resume", hosts, [(job, hosts) for job in range(1, 2_000)], now)
+
+    resume(0, 1.0)
+    backup = ledger.journal.read()
+    resume(1, 2.0)
+    assert Node("cpu", 1) in ledger.peek(CLUSTER).entries
+    ledger.journal.path.write_bytes(backup)
+    resume(2, 3.0)
+    assert set(ledger.peek(CLUSTER).entries) == {Node("cpu", 0), Node("cpu", 2)}

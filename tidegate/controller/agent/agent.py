@@ -12,7 +12,7 @@ from shared.config.model import Cluster
 from shared.messages import MAX_READY, BadMessage, Event, EventKind, decode_feedback, encode_event
 from shared.nodes import Node
 from tidegate.controller.disk import generated
-from tidegate.controller.history import heartbeat, out_of_service
+from tidegate.controller.history import heartbeat, log_lines, out_of_service
 from tidegate.controller.history.events import History, HistoryEvent
 from tidegate.controller.history.job_names import JobNames
 from tidegate.controller.ledger.entries import Entry
@@ -32,6 +32,7 @@ from tidegate.controller.slurm.settings import Settings
 from tidegate.controller.usage import machine_log
 
 _KEPT_FILES = 50
+_KEEP_WARM_EVERY = 300.0  # Google may end an instance that has been idle for 15 minutes
 _HISTORY_LAGS = 30.0  # at most, behind the heartbeat
 
 
@@ -71,6 +72,8 @@ class Agent:
         self._clock = clock
         self.changed_at, self.changed = 0.0, 0  # when it last published changes, and how many
         self._published: dict[Node, int] = {}
+        self._unsettled: set[Node] = set()  # may have something to publish
+        self._resumed_at = clock.now()
         self._asked_again: dict[Node, object] = {}
         self._alarms = Alarms(f"{socket.gethostname()}:{state_dir} [{clock.chance.randbytes(3).hex()}]")
 
@@ -114,24 +117,32 @@ class Agent:
             return dict(state.entries)
 
     def publish_changes(self) -> None:
+        """It looks only at what has changed, so it takes no longer in a large cluster."""
         with self._ledger.open(self.cluster) as state:
-            entries, published, since = dict(state.entries), self._published, state.known_since
-            unconfirmed = {n: e for n, e in entries.items() if since and state.is_unconfirmed(e)}
-        self._ask_again(unconfirmed, since)
-        changed = self._guard.trusted(
-            {n: e for n, e in entries.items() if not e.report and e.stamp != published.get(n, 0)}
-        )
-        known = self._details.wants(self.cluster, changed, entries) if changed else {}
+            self._unsettled |= state.touched
+            state.touched = set()
+            published, since, whole = self._published, state.known_since, set(state.whole)
+            entries = {n: e for n in self._unsettled if (e := state.entries.get(n))}
+            failed = {n: e for n, e in entries.items() if e.report and state.is_unconfirmed(e)}
+        self._ask_again(failed if since else {}, since)
+        new = {n: e for n, e in entries.items() if not e.report and e.stamp != published.get(n, 0)}
+        changed = self._guard.trusted(new)
+        known = self._details.wants(self.cluster, changed, self._entries, whole) if changed else {}
         kinds: tuple[tuple[EventKind, bool], ...] = (("resume", True), ("suspend", False))
         for kind, up in kinds:
-            if part := {node: entry for node, entry in changed.items() if entry.up == up}:
-                wants = {node: known[node] for node in part}
+            if wants := {node: want for node, want in known.items() if (want.stamp > want.floor) is up}:
                 self._send(Event(kind, wants))
-                stamps = {node: entry.stamp for node, entry in part.items()}
+                stamps = {node: want.stamp for node, want in wants.items()}
                 self._published |= stamps
                 self.changed_at, self.changed = self._clock.now(), len(changed)
                 self._history.add(HistoryEvent(kind=f"published {kind}", at=self._clock.now()), stamps)
-                logs.about(self.cluster.name, wants, f"published: {kind}")
+                log_lines.about(self.cluster.name, wants, f"published: {kind}")
+        self._unsettled = {*failed, *(new.keys() - changed.keys())}
+
+    def keep_warm(self) -> None:
+        """A cold `resume` function would cost the next job some seconds. It returns at once from an empty event."""
+        if abs(self._clock.now() - self._resumed_at) >= _KEEP_WARM_EVERY:
+            self._send(Event("resume", {}))
 
     def _ask_again(self, entries: dict[Node, Entry], since: float | None) -> None:
         """Has the cloud repeat these failures now, and not at the next sync."""
@@ -142,10 +153,12 @@ class Agent:
 
     def publish_sync(self) -> int:
         """Returns the number of wants."""
-        entries = self._guard.trusted(self._entries())
+        with self._ledger.open(self.cluster) as state:
+            every, whole = dict(state.entries), set(state.whole)
+        entries = self._guard.trusted(every)
         answered = frozenset(node for node, entry in entries.items() if entry.answered)
         ready = tuple(self._ready.popleft() for _ in range(len(self._ready)))
-        wants, now = self._details.wants(self.cluster, entries, entries), self._clock.now()
+        wants, now = self._details.wants(self.cluster, entries, lambda: entries, whole), self._clock.now()
         self.heartbeat.note("be the only agent", self._alarms.rival(now))
         troubles = self._alarms.due(self.heartbeat.troubles, now)
         self._send(Event("sync", wants, answered, ready=ready, agent=self._alarms.agent, troubles=troubles))
@@ -153,6 +166,8 @@ class Agent:
 
     def _send(self, event: Event) -> None:
         self._publish(event.kind, encode_event(self.cluster.name, replace(event, sent=self._clock.now())))
+        if event.kind == "resume":
+            self._resumed_at = self._clock.now()
 
     def receive(self, data: bytes) -> bool:
         """When this returns, the message may be acknowledged. Returns whether Slurm may need telling."""

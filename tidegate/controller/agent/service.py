@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -145,6 +146,10 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         period = max(sync_seconds, agent.publish_sync() / _SYNCED_IN_A_SECOND)
         return period
 
+    def keep_resume_warm() -> float:
+        agent.keep_warm()
+        return 30.0
+
     def receive(data: bytes) -> None:
         if agent.receive(data):
             to_compare.set()
@@ -159,6 +164,8 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         # A slow Slurm is left alone for most of the time, unless a hook or feedback calls.
         return max(1.0 if told else min(_READ_SLURM_EVERY, period / 2), 4 * (time.monotonic() - began))
 
+    # Or a long comparison would hold up a resume for 5 ms at each of its system calls.
+    sys.setswitchinterval(0.0005)
     wait_for_signal = signals.catch(signal.SIGTERM, signal.SIGINT)
     for job, wake in (
         *([(keep_lock, None)] if standby else []),
@@ -173,6 +180,7 @@ def serve(config: str, state_dir: Path, sync_seconds: float, standby: bool = Fal
         (listen, None),
         (publish, to_publish),
         (sync, None),
+        (keep_resume_warm, None),
         (pull, None),
         (compare, to_compare),
     ):

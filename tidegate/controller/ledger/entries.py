@@ -83,11 +83,15 @@ class Entry:
             return [lead]
         return [Node(lead.nodeset, lead.number + offset) for offset in range(self.hosts)]
 
-    def _restamped(self, stamp: int, floor: int) -> "Entry":
+    def _restamped(
+        self, stamp: int, floor: int, jobs: tuple[int, ...], from_reading: bool = False
+    ) -> "Entry":
         return replace(
             _BLANK,
             stamp=stamp,
             floor=floor,
+            jobs=jobs,
+            from_reading=from_reading,
             hosts=self.hosts,
             drains=self.drains,
             rest_until=self.rest_until,
@@ -97,7 +101,7 @@ class Entry:
         )
 
     def stamped_up(self, stamp: int, jobs: tuple[int, ...] = (), from_reading: bool = False) -> "Entry":
-        entry = replace(self._restamped(stamp, self.floor), jobs=jobs, from_reading=from_reading)
+        entry = self._restamped(stamp, self.floor, jobs, from_reading)
         if not self.up:
             return entry
         return replace(
@@ -115,10 +119,10 @@ class Entry:
         return replace(entry, given="", given_at=0.0, setbacks=self.setbacks + 1)
 
     def stamped_down(self, stamp: int, now: float) -> "Entry":
-        entry = replace(self._restamped(stamp, stamp), jobs=self.jobs)
-        found = not self.up and (self.found or not self.stamp or self.report == "gone")
-        entry = replace(entry, found=found)
-        if self.report != "gone":
+        entry = self._restamped(stamp, stamp, self.jobs)
+        if not self.up and (self.found or not self.stamp or self.report == "gone"):
+            entry = replace(entry, found=True)
+        if self.report != "gone" and (self.unjoined or self.fault):
             entry = replace(entry, unjoined=self.unjoined, fault=self.fault)
         if self.up and (self.unjoined or self.fault or self.state == "failed"):
             wait = backoff(self.setbacks + 1, jitter=1.0, first=5.0, longest=300.0)

@@ -10,12 +10,18 @@ from pathlib import Path
 from shared.stamps import MAX_BELIEVED
 
 VERSION = 1
+TAIL = 16_384  # bytes; all that is read of a file whose beginning is known, or is not needed
 
 
 def line(counter: int, **fields: object) -> bytes:
     """Every line carries the last stamp, so a hook needs to read only the last line."""
     record = {"version": VERSION, "counter": counter, **fields}
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def ending(text: bytes, counter: int) -> bytes:
+    """A line for the end of the file. A long one is followed by a short one, to spare the next hook reading it."""
+    return text if len(text) < TAIL else text + line(counter)
 
 
 def last_counter(content: bytes) -> int:
@@ -47,22 +53,34 @@ class Journal:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def read(self) -> bytes:
-        """Whole lines only: a writer that was killed may have left part of one."""
+    def read(self, start: int = 0) -> bytes:
+        """Up to the end of the last whole line: a writer that was killed may have left part of one."""
         try:
-            content = self.path.read_bytes()
+            with self.path.open("rb") as file:
+                file.seek(start)
+                content = file.read()
         except FileNotFoundError:
             return b""
         return content[: content.rfind(b"\n") + 1]
 
-    def append(self, content: bytes, addition: bytes) -> None:
-        """`content` is what `read` gave under the same lock."""
+    def end(self) -> tuple[int, int]:
+        """The size of the whole lines, and the last counter."""
+        with suppress(FileNotFoundError):
+            for start in (max(self.path.stat().st_size - TAIL - 1, 0), 0):
+                content = self.read(start)
+                counter = last_counter(content.partition(b"\n")[2] if start else content)
+                if counter or not start:
+                    return start + len(content), counter
+        return 0, 0
+
+    def append(self, size: int, addition: bytes) -> None:
+        """`size` is that of the whole lines, as read under the same lock."""
         with self.path.open("ab") as file:
-            file.truncate(len(content))
+            file.truncate(size)
             file.write(addition)
             file.flush()
             os.fsync(file.fileno())
-        if not content:
+        if not size:
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)

@@ -1,6 +1,8 @@
 """The ledger: each node's entry, rebuilt from the journal's lines and changed by adding one."""
 
+import copy
 import json
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +44,7 @@ class _Line(BaseModel):
     hook: Literal["resume", "suspend", "resume_fail"] | None = None
     nodes: str = ""
     jobs: list[tuple[Word, str]] = []
+    whole: bool = False  # the jobs have no other nodes
     entries: _Runs = {}
     health: dict[str, Health] = {}
 
@@ -59,14 +62,43 @@ class _Line(BaseModel):
         return self
 
 
+class Entries(dict[Node, Entry]):
+    """It notes what is set or deleted, so that a small change to a large ledger costs little."""
+
+    def __init__(self) -> None:
+        self.before: dict[Node, Entry | None] = {}
+
+    def __setitem__(self, node: Node, entry: Entry) -> None:
+        self.before.setdefault(node, self.get(node))
+        dict.__setitem__(self, node, entry)
+
+    def __delitem__(self, node: Node) -> None:
+        self.before.setdefault(node, self.pop(node))
+
+    def take_changes(self) -> dict[Node, Entry | None]:
+        before, self.before = self.before, {}
+        return {
+            node: new for node, old in before.items() if (new := self.get(node)) is not old and new != old
+        }
+
+
 class LedgerState:
     def __init__(self) -> None:
         self.counter = 0
-        self.entries: dict[Node, Entry] = {}
+        self.entries = Entries()
+        self.touched: set[Node] = set()  # it only grows, until the one who publishes takes it
+        self.whole: deque[int] = deque(maxlen=1_000)  # the stamps of resumes whose jobs have no other nodes
         self.health: dict[str, Health] = {}
         # When this process began to follow the file. Anything older may have come from a backup.
         self.known_since: float | None = None
         self._first_stamp = 0
+
+    def detached(self) -> Self:
+        """A copy to read once the ledger is closed."""
+        other = copy.copy(self)
+        other.entries, other.health = Entries(), dict(self.health)
+        other.entries.update(self.entries)
+        return other
 
     def follow(self, now: float) -> None:
         if self.known_since is None:
@@ -102,7 +134,7 @@ class Ledger:
 
     def _forget(self) -> None:
         self._state = LedgerState()
-        self._content = b""
+        self._size, self._tail = 0, b""  # of what has been read
         self._compact_size = 0
 
     def peek(self, cluster: Cluster) -> LedgerState:
@@ -117,19 +149,23 @@ class Ledger:
             try:
                 self._catch_up(cluster)
                 state = self._state
-                counter, entries, health = state.counter, dict(state.entries), dict(state.health)
+                counter, health = state.counter, dict(state.health)
                 yield state
-                if (counter, entries, health) != (state.counter, state.entries, state.health):
-                    self._save(entries)
+                changes = state.entries.take_changes()
+                if changes or (counter, health) != (state.counter, state.health):
+                    state.touched.update(changes)
+                    self._save(changes)
             except BaseException:
                 self._forget()
                 raise
 
     def _catch_up(self, cluster: Cluster) -> None:
-        content = self.journal.read()
-        if not content.startswith(self._content):  # lost, restored, or rewritten by another process
+        content = self.journal.read(self._size - len(self._tail))
+        if not content.startswith(self._tail):  # lost, restored, or rewritten by another process
             self._forget()
-        for text in content[len(self._content) :].splitlines():
+            content = self.journal.read()
+        new = content[len(self._tail) :]
+        for text in new.splitlines():
             try:
                 fields = json.loads(text)
                 if (
@@ -142,18 +178,26 @@ class Ledger:
             except (ValueError, KeyError, TypeError, RecursionError) as error:
                 # No worse than a ledger restored from a backup, which Slurm and the cloud put right.
                 logs.error("a damaged line of the ledger was skipped", error=str(error)[:300])
-        self._content = content
+        self._grow(new)
+
+    def _grow(self, lines: bytes) -> None:
+        self._size += len(lines)
+        self._tail = (self._tail + lines[-journal.TAIL :])[-journal.TAIL :]
+
+    def _put(self, entries: Mapping[Node, Entry]) -> None:
+        """Those that the file has already."""
+        self._state.entries.update(entries)
+        self._state.touched.update(entries)
 
     def _apply(self, cluster: Cluster, line: _Line) -> None:
         state = self._state
         state.counter = max(state.counter, line.counter)
         state.health |= line.health
         for nodeset, runs in line.entries.items():
-            for node, entry in nodes.spread(nodeset, runs):
-                if entry:
-                    state.entries[node] = entry
-                else:
-                    state.entries.pop(node, None)
+            found = dict(nodes.spread(nodeset, runs))
+            self._put({node: entry for node, entry in found.items() if entry})
+            for node in (node for node, entry in found.items() if not entry):
+                state.entries.pop(node, None)
         if line.hook:
             at, stamp = line.counter / 1e6, line.counter
             self._on_hook(
@@ -164,51 +208,54 @@ class Ledger:
         if line.hook == "resume":
             self._resume(cluster, line)
         elif line.hook:
-            for lead in _leads(cluster, line.nodes):
-                state.entries[lead] = replace(state.entry(cluster, lead), noted=line.hook)
+            leads = _leads(cluster, line.nodes)
+            state.entries.update({n: replace(state.entry(cluster, n), noted=line.hook) for n in leads})
 
     def _resume(self, cluster: Cluster, line: _Line) -> None:
         state, jobs = self._state, dict[Node, tuple[int, ...]]()
         resumed = _leads(cluster, line.nodes)
-        theirs = (
+        theirs = [
             (job, resumed if hosts == line.nodes else _leads(cluster, hosts)) for job, hosts in line.jobs
-        )
+        ]
         for job, leads in sorted(theirs, key=lambda pair: -len(pair[1])):
-            shared = {lead: (*jobs[lead], job) for lead in leads if lead in jobs}
-            jobs |= dict.fromkeys(leads, (job,)) | shared
+            if not jobs:
+                jobs = dict.fromkeys(leads, (job,))
+                continue
+            for lead in leads:
+                jobs[lead] = (*jobs.get(lead, ()), job)
         # Neighbours are mostly alike, and then share one entry.
-        last: tuple[object, ...] = ()
+        last, found = tuple[object, ...](), {}
         for lead in resumed:
             old = state.entries.get(lead)
             if (key := (old, lead.nodeset, jobs.get(lead, ()))) != last:
                 last, hosts = key, cluster.nodesets[lead.nodeset].hosts
-                entry = old if old and old.up else replace(old or _BLANK, hosts=hosts)
+                entry = old or _BLANK
+                entry = entry if entry.up or entry.hosts == hosts else replace(entry, hosts=hosts)
                 entry = entry.stamped_up(line.counter, key[2])
-            state.entries[lead] = entry
+            found[lead] = entry
+        self._put(found)
+        if line.whole:
+            state.whole.append(line.counter)
 
-    def _save(self, before: Mapping[Node, Entry]) -> None:
-        entries = self._state.entries
-        if len(self._content) > 2 * self._compact_size + _SLACK:
-            self._content = self._line(entries)
-            self._compact_size = len(self._content)
-            generated.write(self.journal.path, self._content, self.journal.path.stat().st_mode & 0o777)
-            return
-        changes = {
-            n: entries.get(n) for n in entries.keys() | before.keys() if entries.get(n) is not before.get(n)
-        }
-        line = self._line(changes)
-        self.journal.append(self._content, line)
-        self._content += line
+    def _save(self, changes: Mapping[Node, Entry | None]) -> None:
+        if self._size > 2 * self._compact_size + _SLACK:
+            lines = self._line(self._state.entries)
+            generated.write(self.journal.path, lines, self.journal.path.stat().st_mode & 0o777)
+            self._size, self._tail, self._compact_size = 0, b"", len(lines)
+        else:
+            self.journal.append(self._size, lines := self._line(changes))
+        self._grow(lines)
 
     def _line(self, entries: Mapping[Node, Entry | None]) -> bytes:
-        return journal.line(
-            self._state.counter,
-            entries=_RUNS.dump_python(nodes.runs_by_nodeset(entries.items()), exclude_defaults=True),
-            health=_HEALTH.dump_python(self._state.health, exclude_defaults=True),
-        )
+        state = self._state
+        runs = _RUNS.dump_json(nodes.runs_by_nodeset(entries.items()), exclude_defaults=True)
+        rest = journal.line(state.counter, health=_HEALTH.dump_python(state.health, exclude_defaults=True))
+        return journal.ending(rest.removesuffix(b"}\n") + b',"entries":' + runs + b"}\n", state.counter)
 
 
 def _leads(cluster: Cluster, hostlist: str) -> Collection[Node]:
+    if "[" not in hostlist and (node := nodes.parse(cluster.name, hostlist)):
+        return [cluster.lead(node)] if cluster.nodeset_of(node) else []
     leads: dict[Node, None] = {}
     for name, first, last in nodes.runs_in(cluster.name, hostlist):
         if nodeset := cluster.nodesets.get(name):

@@ -52,7 +52,10 @@ class Decision(NamedTuple):
 
     @property
     def stamp(self) -> str:
-        return next((_STAMPS[each] for each in self.findings if each in _STAMPS), "")
+        for each in self.findings:
+            if each in _STAMPS:
+                return _STAMPS[each]
+        return ""
 
     @property
     def settles_stamp(self) -> bool:

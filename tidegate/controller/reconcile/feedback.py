@@ -28,7 +28,7 @@ def take(state: LedgerState, cluster: Cluster, feedback: Feedback, asked_at: flo
         return
     if kind == "lost" and (entry.given or entry.machine or feedback.machine) != feedback.machine:
         return  # if Firestore is emptied, a stamp can get a second machine after losing its first
-    text = one_line(feedback.text)
+    text = feedback.text and one_line(feedback.text)
     if kind == "up" and len(feedback.addresses) != entry.hosts:
         kind, text = "failed", f"the machine has {len(feedback.addresses)} hosts, not {entry.hosts}"
     as_of = max(asked_at, entry.as_of) if REPORTS[kind].state == "failed" else entry.as_of

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from shared import logs, nodes
 from shared.clock import Clock
@@ -32,6 +32,7 @@ from tidegate.controller.slurm_config import lines
 from tidegate.controller.usage import machine_log
 
 T = TypeVar("T")
+_NO_TERMS = Context(0.0)
 _HOOK_GRACE = 3.0  # between the two snapshots that stand in for a resume hook
 _LOOKUPS_PER_PASS = 200
 _NAMED_NODES_EVERY = 15.0  # it takes a listing of every pending job
@@ -101,41 +102,61 @@ class Reconciler:
         self.snapshot, self._soon = snapshot, False
         self._ask_about_jobs(before, snapshot)
         self._beyond = limits.beyond(cluster, before, snapshot, self._named[1])
+        paused_by_admin = {node: each for node, each in snapshot.items() if each.paused_by_admin}
         with self._ledger.open(cluster) as state:
-            now = self._clock.now()
-            self._pauses = pauses.restore(state, snapshot, self._pauses)
-            leads = _notable(cluster, state, snapshot, now, self._beyond)
-            for host in self._leaving.keys() & snapshot.keys():
-                lead = cluster.lead(host) if cluster.nodeset_of(host) else self._leaving[host]
-                leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
-            decisions = {}
-            health = [(key, h, now < h.paused_until, now < h.cool_until) for key, h in state.health.items()]
-            skipped = self._skips.among(
-                state.entries,
-                snapshot,
-                (cluster, state.known_since, self._leaving, self._beyond, health),
-                now,
-            )
-            for lead in sorted((leads | state.entries.keys()) - skipped):
-                entry = state.entry(cluster, lead)
-                if _is_covered(entry, before.get(lead)):
-                    decisions[lead] = self._judge(cluster, state, lead, entry, snapshot, lacked)
+            self._pauses = pauses.restore(state, paused_by_admin, self._pauses)
+            seen = state.detached()
+        # With the ledger closed, since hooks and resumes would wait for it.
+        decisions = self._judge_all(cluster, seen, before, snapshot, lacked)
+        departed = _departed(cluster, seen)
+        with self._ledger.open(cluster) as state:
+            now, judged_count = self._clock.now(), len(decisions)
+            decisions = {
+                n: d for n, d in decisions.items() if _is_same(state.entries.get(n), seen.entries.get(n))
+            }
+            self._soon |= len(decisions) < judged_count
             self._record(cluster, state, decisions)
-            _forget_departed(cluster, state, snapshot)
-            updates = {update: lead for lead, decision in decisions.items() for update in decision.updates}
+            _forget(state, departed, snapshot)
             news = any(d.settles_stamp or state.is_unconfirmed(d.entry) for d in decisions.values())
             cooling = [name for name, each in state.health.items() if now < each.cool_until]
         if news:
             stamped()
+        updates = {update: lead for lead, decision in decisions.items() for update in decision.updates}
         judged = {lead: decisions[lead].entry for lead in updates.values()}
         told = self._updates.give(cluster, updates, judged, snapshot, cooling)
         self._while_safe(partial(self._rollout.advance, snapshot, before))
         return told or self._soon
 
+    def _judge_all(
+        self,
+        cluster: Cluster,
+        state: LedgerState,
+        before: Mapping[Node, Entry],
+        snapshot: Mapping[Node, NodeState],
+        lacked: Collection[Node],
+    ) -> dict[Node, Decision]:
+        now = self._clock.now()
+        leads = _notable(cluster, state, snapshot, now, self._beyond)
+        for host in self._leaving.keys() & snapshot.keys():
+            lead = cluster.lead(host) if cluster.nodeset_of(host) else self._leaving[host]
+            leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
+        health = [(key, h, now < h.paused_until, now < h.cool_until) for key, h in state.health.items()]
+        context = cluster, state.known_since, self._leaving, self._beyond, health
+        skipped = self._skips.among(state.entries, snapshot, context, now)
+        entries = (
+            (lead, state.entry(cluster, lead)) for lead in sorted((leads | state.entries.keys()) - skipped)
+        )
+        return {
+            lead: self._judge(cluster, state, lead, entry, snapshot, lacked, now)
+            for lead, entry in entries
+            if _is_covered(entry, before.get(lead))
+        }
+
     def _ask_about_jobs(self, entries: Mapping[Node, Entry], snapshot: Mapping[Node, NodeState]) -> None:
         """Only where the answer could change a decision."""
         failed = {h: lead for lead, e in entries.items() if e.state == "failed" for h in e.host_nodes(lead)}
         self._interactive, now = {}, self._clock.now()
+        self._jobs.forget()
         try:
             if any(host in snapshot and snapshot[host].booting for host in failed):
                 waiting = (job for job in self._jobs.on(failed) if not job.batch and not job.started)
@@ -186,37 +207,42 @@ class Reconciler:
         entry: Entry,
         snapshot: Mapping[Node, NodeState],
         lacked: Collection[Node],
+        now: float,
     ) -> Decision:
-        expected = [host for host in entry.host_nodes(lead) if host not in lacked]
-        if not expected:
+        hosts = {host: snapshot.get(host) for host in entry.host_nodes(lead) if host not in lacked}
+        if not hosts:
             if entry.up or entry.stale or not entry.stamp:
                 return Decision(entry, {Finding.STAMP_DOWN})
             return Decision(entry, {Finding.VOUCHED} if self._guard.doubts(lead, entry) else set())
-        if any(host not in snapshot for host in expected):
+        if not _are_known(hosts):
             return Decision(entry)
-        now, nodeset = self._clock.now(), cluster.nodeset_of(lead)
-        leaving = lead in self._leaving
+        nodeset, leaving = cluster.nodeset_of(lead), lead in self._leaving
         paused = (
             _CHANGING if leaving else pauses.reason(cluster, state, lead, now) or self._beyond.get(lead, "")
         )
-        context = self._terms.get(lead.nodeset, Context(now))._replace(
+        terms = self._terms.get(lead.nodeset, _NO_TERMS)
+        context = Context(
             now=now,
             static=bool(nodeset and lead.number < nodeset.static_nodes),
+            exclusive=terms.exclusive,
             paused=paused,
             leaving=leaving,
+            join_within=terms.join_within,
+            resume_timeout=terms.resume_timeout,
+            slurms_timeout=terms.slurms_timeout,
             interactive=self._interactive.get(lead),
             confirmed=self._confirmed.get(lead) == entry.stamp,
             fresh=not state.is_unconfirmed(entry),
             seen_in_use=now - self._in_use_since.get(lead, now) >= _HOOK_GRACE,
             doubted=self._guard.doubts(lead, entry),
         )
-        if not any(snapshot[host].powering_down for host in expected):
-            self._confirmed.pop(lead, None)
-        decision = compare(entry, {host: snapshot[host] for host in expected}, context)
+        if lead in self._confirmed and not any(each.powering_down for each in hosts.values()):
+            del self._confirmed[lead]
+        decision = compare(entry, hosts, context)
         if lead in snapshot:
             self._skips.note(lead, entry, snapshot[lead], decision, context)
-        if any(snapshot[host].booting for host in expected):
-            self._soon |= entry.state == "failed" or abs(boot.deadline(entry, context) - now) <= SOON
+        if entry.state == "failed" or abs(boot.deadline(entry, context) - now) <= SOON:
+            self._soon |= any(each.booting for each in hosts.values())
         return decision
 
     def _record(self, cluster: Cluster, state: LedgerState, decisions: Mapping[Node, Decision]) -> None:
@@ -238,24 +264,33 @@ class Reconciler:
                 news["unjoined", 0.0][lead] = entry.stamp
             if (span := machine_log.after_reading(entry, now)) is not entry.life:
                 entry = replace(entry, life=span)
-            if decision.stamp:
-                news[f"stamped {decision.stamp}", 0.0][lead] = stamp
-            if decision.stamp == "up":
+            if how := decision.stamp:
+                news[f"stamped {how}", 0.0][lead] = stamp
+            if how == "up":
                 entry = entry.stamped_up(stamp, from_reading=True)
-            elif decision.stamp == "down":
+            elif how == "down":
                 entry = entry.stamped_down(stamp, now)
                 self._confirmed[lead] = stamp
-            elif decision.stamp == "renewed":
+            elif how == "renewed":
                 entry = entry.renewed(stamp)
-            elif decision.stamp == "retried":
+            elif how == "retried":
                 entry = entry.retried(stamp)
             pauses.track_faults(cluster, state, lead, old, entry, now)
-            if decision.settles_stamp:
+            if how or decision.settles_stamp:
                 self._guard.trust(lead, entry)
-            if entry is not old and entry != old:
+            if how or (entry is not old and entry != old):
                 state.entries[lead] = entry
         for (kind, seconds), stamps in news.items():
             self._history.add(HistoryEvent(kind=kind, at=now, seconds=seconds), stamps)
+
+
+def _is_same(entry: Entry | None, judged: Entry | None) -> bool:
+    """If a hook or feedback has changed it meanwhile, the next pass judges it again."""
+    return entry is judged or entry == judged
+
+
+def _are_known(hosts: Mapping[Node, NodeState | None]) -> TypeGuard[Mapping[Node, NodeState]]:
+    return all(hosts.values())
 
 
 def _is_covered(entry: Entry, at_its_start: Entry | None) -> bool:
@@ -311,10 +346,15 @@ def _notable(
     }
 
 
-def _forget_departed(cluster: Cluster, state: LedgerState, snapshot: Mapping[Node, NodeState]) -> None:
-    """Drops the entries of nodes that have left the config, once nothing is left to do for them."""
+def _departed(cluster: Cluster, state: LedgerState) -> list[Node]:
+    """Those with an entry that have left the config."""
     sizes = {name: each.size for name, each in cluster.nodesets.items()}
-    for lead in [lead for lead in state.entries if lead.number >= sizes.get(lead.nodeset, 0)]:
-        departed = state.entries[lead].report == "gone" and not state.entries[lead].stale
-        if departed and (lead not in snapshot or snapshot[lead].plain_off):
+    return [lead for lead in state.entries if lead.number >= sizes.get(lead.nodeset, 0)]
+
+
+def _forget(state: LedgerState, departed: list[Node], snapshot: Mapping[Node, NodeState]) -> None:
+    """Drops their entries, once nothing is left to do for them."""
+    for lead in departed:
+        is_done = (entry := state.entries.get(lead)) and entry.report == "gone" and not entry.stale
+        if is_done and (lead not in snapshot or snapshot[lead].plain_off):
             del state.entries[lead]

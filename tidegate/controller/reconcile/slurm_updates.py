@@ -8,6 +8,7 @@ from shared.clock import Clock, backoff
 from shared.config.model import Cluster
 from shared.nodes import Node
 from shared.speed import replace
+from tidegate.controller.history import log_lines
 from tidegate.controller.history.events import History, HistoryEvent
 from tidegate.controller.ledger.entries import Entry
 from tidegate.controller.ledger.ledger import Ledger
@@ -57,7 +58,8 @@ class SlurmUpdates:
             if self._taken.get(update, ())[:2] != (entries[lead].stamp, snapshot[update.host]):
                 groups[update.kind, "" if update.kind is UpdateKind.ADDRESS else update.text].append(update)
         for (kind, text), group in sorted(groups.items()):
-            wait = max(_wait(entries[updates[u]], u.host.nodeset in cooling) for u in group)
+            waits = (_wait(entries[updates[u]], u.host.nodeset in cooling) for u in group)
+            wait = max(waits) if kind in _FAILING else 0.0
             try:
                 done = self._take(kind, {update.host: update.text for update in group}, wait, snapshot)
             except SlurmError as error:
@@ -70,7 +72,7 @@ class SlurmUpdates:
                 update: (entries[updates[update]].stamp, snapshot[update.host], now) for update in group
             }
             wants = {update.host: entries[updates[update]].want for update in group}
-            logs.about(cluster.name, wants, f"told Slurm: {kind.name.lower()}", text=text)
+            log_lines.about(cluster.name, wants, f"told Slurm: {kind.name.lower()}", text=text)
             if kind is not UpdateKind.PARK:
                 told = HistoryEvent(kind=f"told {kind.name.lower()}", at=self._clock.now(), text=text)
                 self._history.add(told, {updates[update]: entries[updates[update]].stamp for update in group})
@@ -88,7 +90,7 @@ class SlurmUpdates:
         """Returns the hosts for which it was still right."""
         text = next(iter(texts.values()))
         if kind is UpdateKind.EXPLAIN:
-            self._jobs.explain(self._jobs.on(texts), text)
+            self._jobs.explain(self._jobs.on(texts, afresh=False), text)
             return texts
         if kind in _FAILING:
             return self._requeues.fail(kind, texts, text, wait)
@@ -112,5 +114,7 @@ class SlurmUpdates:
                         sorted((dict(entry.addressed) | {update.host.number: update.text}).items())
                     )
                     if update.kind is UpdateKind.ADDRESS:
-                        entry = replace(entry, given=judged[lead].machine, given_at=now)
-                    state.entries[lead] = replace(entry, addressed=addressed)
+                        entry = replace(entry, addressed=addressed, given=judged[lead].machine, given_at=now)
+                    else:
+                        entry = replace(entry, addressed=addressed)
+                    state.entries[lead] = entry

@@ -44,6 +44,7 @@ class Jobs:
         self._cluster = cluster
         self._run = run
         self._may_have_overridden = True
+        self._listed: list[list[Job]] | None = None
 
     def _rows(self, fields: Sequence[str], *which: str) -> list[list[str]]:
         return squeue.rows(self._run, fields, *which)
@@ -61,10 +62,16 @@ class Jobs:
                 for id_, name, _, _, requeue, _, on in rows
             ]
 
-    def on(self, hosts: Collection[Node]) -> list[Job]:
-        """With every component of a heterogeneous job that has one there."""
-        wholes = self._wholes("CONFIGURING,RUNNING,SUSPENDED")
-        there = (parts for parts in wholes if any(node in hosts for part in parts for node in part.nodes))
+    def forget(self) -> None:
+        self._listed = None
+
+    def on(self, hosts: Collection[Node], afresh: bool = True) -> list[Job]:
+        """With every component of a heterogeneous job that has one there. A listing serves until `forget`."""
+        if afresh or self._listed is None:
+            self._listed = list(self._wholes("CONFIGURING,RUNNING,SUSPENDED"))
+        there = (
+            parts for parts in self._listed if any(node in hosts for part in parts for node in part.nodes)
+        )
         return [part for parts in there for part in parts]
 
     def waiting_for_nodes(self) -> dict[int, list[Node]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from shared.nodes import Node
@@ -35,7 +35,7 @@ class SlurmUpdate(NamedTuple):
     text: str = ""
 
 
-class Finding(Enum):
+class Finding(IntEnum):
     STAMP_UP = auto()
     STAMP_DOWN = auto()
     RENEW_STAMP = auto()

@@ -1,7 +1,6 @@
 """Rules about drains: an admin's are kept, and a paused nodeset's are set and lifted."""
 
-from dataclasses import replace
-
+from shared.speed import replace
 from tidegate.controller.reconcile.rules.case import Case, Effects, SlurmUpdate
 from tidegate.controller.slurm.client import UpdateKind
 
@@ -39,17 +38,18 @@ def keep_down(case: Case) -> Effects:
 def note_retired(case: Case) -> Effects:
     """A drain that an admin adds from now on is the admin's own."""
     told = [h for h, state in case.hosts.items() if state.told_to_power_down and not state.drained_by_admin]
-    if told := told + [update.host for update in case.updates if update.kind in _POWERING_DOWN]:
-        yield replace(
-            case.entry, retired=tuple(sorted({*case.entry.retired, *(host.number for host in told)}))
-        )
+    told += [update.host for update in case.updates if update.kind in _POWERING_DOWN]
+    if new := [host.number for host in told if host.number not in case.entry.retired]:
+        yield replace(case.entry, retired=tuple(sorted({*case.entry.retired, *new})))
 
 
 def pause(case: Case) -> Effects:
     """Keeps jobs off a paused nodeset's idle nodes. The drains are the record of a pause if the ledger loses it."""
-    paused, updated = case.context.paused, {update.host for update in case.updates}
+    paused = case.context.paused
     for host, state in case.hosts.items():
-        if host in updated or state.told_to_power_down or case.drained_by_admin(host):
+        if not (paused or state.paused) or state.told_to_power_down or case.drained_by_admin(host):
+            continue
+        if any(update.host == host for update in case.updates):
             continue
         outdated = state.paused and state.reason.split()[:3] != paused.split()[:3]  # another kind of pause
         if paused and (state.off or state.powering_down) and (outdated or not state.drained):

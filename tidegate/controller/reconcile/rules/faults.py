@@ -78,9 +78,9 @@ def _fail_host(case: Case, host: Node, state: NodeState, text: str) -> Effects:
 
 def retire(case: Case) -> Effects:
     """Has Slurm give the node no further job, and power it down when it is idle."""
-    for host, state in boot.in_use(case).items():
+    for host, state in case.hosts.items():
         settled = state.told_to_power_down or state.drained or NO_ADDRESS in state.flags
-        if not settled and (why := _why_retire(case, state)):
+        if not settled and (why := _why_retire(case, state)) and host in boot.in_use(case):
             yield SlurmUpdate(UpdateKind.RETIRE, host, f"{OUR_REASON}{why}")
 
 
@@ -101,9 +101,10 @@ def _why_retire(case: Case, state: NodeState) -> str:
 
 def note_fault(case: Case) -> Effects:
     """Its machine's console is then saved, and repeats pause the nodeset."""
-    fault = next(filter(None, (state.fault for state in case.hosts.values())), "")
-    if fault and case.entry.joined and not case.entry.fault and case.entry.state != "failed":
-        yield replace(case.entry, fault=fault)
+    for state in case.hosts.values():
+        if state.fault and case.entry.joined and not case.entry.fault and case.entry.state != "failed":
+            yield replace(case.entry, fault=state.fault)
+            return
 
 
 def recover(case: Case) -> Effects:
