@@ -30,7 +30,9 @@ def read_jobs(content: bytes) -> tuple[list[tuple[int, str]], bool]:
     for _, nodes in jobs:
         if not (nodes.replace("-", "").isalnum() and nodes.isascii()):  # one plain name, as most are
             hostlist.split(nodes)
-    whole = all(row.get("nodes_alloc") == nodes for row, (_, nodes) in zip(rows, jobs, strict=True))
+    whole = bool(rows) and all(
+        row.get("nodes_alloc") == nodes for row, (_, nodes) in zip(rows, jobs, strict=True)
+    )
     return [(job, nodes) for job, nodes in jobs if 0 < job < 2**32], whole
 
 
