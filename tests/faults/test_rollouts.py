@@ -1,0 +1,44 @@
+"""cluster.yaml changes under running jobs, and reaches the functions, the agent and Slurm by itself."""
+
+import pytest
+
+from tests.simulation.promises import Broken
+from tests.simulation.world import CONFIG, World
+from tidegate.controller.rollout import draining
+
+SMALLER = CONFIG.replace("dynamic_nodes: 3", "dynamic_nodes: 1")
+
+
+@pytest.fixture
+def world():
+    with World(changing=True) as world:
+        yield world
+
+
+def cpus(world):
+    return [name for name in world.slurm.nodes if "cpu" in name]
+
+
+def test_a_busy_node_leaves_slurm_only_when_its_job_has_ended(world):
+    job = world.running_job("lab-cpu-2", seconds=300)
+    world.rollouts.apply(SMALLER)
+    world.until(lambda: cpus(world) == ["lab-cpu-0", "lab-cpu-2"])
+    assert job.state == "running"
+    world.promises.settle()
+    assert (job.state, job.requeues, cpus(world)) == ("done", 0, ["lab-cpu-0"])
+
+
+def test_a_rollout_that_does_not_wait_for_jobs_is_caught(world, monkeypatch):
+    monkeypatch.setattr(draining, "_is_safe", lambda state: True)
+    with pytest.raises(Broken, match="was to leave Slurm under a job"):
+        test_a_busy_node_leaves_slurm_only_when_its_job_has_ended(world)
+
+
+def test_cold_functions_and_a_new_agent_keep_the_last_working_config(world):
+    world.rollouts.apply(CONFIG.replace("us-central1-a, us-central1-b", "us-central1-f"))
+    world.run(70)
+    world.rollouts.stored = "nodesets: ["
+    world.rollouts.start_functions_cold()
+    world.start_agent()
+    world.running_job("lab-cpu-0")
+    assert [machine.zone for machine in world.machines()] == ["us-central1-f"]
