@@ -1,15 +1,24 @@
 """The product's hooks, and its agent with the loops that its service has."""
 
-from functools import partial
+import re
+from functools import lru_cache, partial
 
 from greenlet import getcurrent
 
+from shared import nodes
 from shared.clock import Clock
 from tidegate.controller import hook
 from tidegate.controller.agent.agent import Agent
 from tidegate.controller.slurm.client import SlurmError
 
 SYNC_SECONDS = 60
+_NAMES = re.compile(r"(?<=\|)lab-[^|,]*,[^|]*")
+
+
+@lru_cache(maxsize=1_000)
+def _folded(names):
+    """As the real sinfo writes them, which the agent also reads far quicker."""
+    return nodes.fold("lab", nodes.expand("lab", names))
 
 
 class Controller:
@@ -71,11 +80,12 @@ class Controller:
 
     def _ask_slurm(self, command):
         try:
-            return self._world.slurm.run(command)
+            output = self._world.slurm.run(command)
         except KeyError as error:
             if not str(error.args[0]).startswith("lab-"):
                 raise
             raise SlurmError("scontrol: slurm_update error: Invalid node name specified") from None
+        return _NAMES.sub(lambda match: _folded(match[0]), output) if command[0] == "sinfo" else output
 
     def kill_agent(self):
         self.agent = None

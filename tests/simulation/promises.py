@@ -4,6 +4,7 @@ from contextlib import contextmanager, nullcontext
 
 from shared.messages import decode_event, decode_feedback
 from tests.simulation.waivers import Waivers, generation
+from tests.simulation.whole_jobs import WholeJobs
 
 _CHANGES = (
     "delete",
@@ -24,6 +25,7 @@ class Promises:
     def __init__(self, world):
         self._world = world
         self.waivers = Waivers(world)
+        self.whole_jobs = WholeJobs(world)
         self.drains = {}  # node -> the admin's reason, once the agent has had the chance to see it
         self.new_drains = {}
         self.copies = set()  # an admin's, with the labels of ours
@@ -122,9 +124,13 @@ class Promises:
 
     def check_message(self, channel, data):
         if channel in ("resume", "suspend", "sync"):
-            stamps = (want.stamp for want in decode_event("lab", data).wants.values())
+            self.whole_jobs.see_wants(wants := decode_event("lab", data).wants)
+            stamps = (want.stamp for want in wants.values())
             self.waivers.highest_stamp = max([self.waivers.highest_stamp, *stamps])
         items = decode_feedback("lab", data).feedback if channel == "feedback" else ()
+        ups = (item for item in items if item.kind == "up" and not self.waivers.was_forgotten(item.stamp))
+        lacking = self.whole_jobs.lacking(ups)
+        self._require(not lacking, f"part of a job was given to Slurm without {lacking}")
         if gone := {item.node.name("lab"): item.stamp for item in items if item.kind == "gone"}:
             self._gone |= {name: max(stamp, self._gone.get(name, 0)) for name, stamp in gone.items()}
             self.waivers.look()

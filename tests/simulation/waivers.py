@@ -80,6 +80,9 @@ class Waivers:
             self._operations.update(operations)
         self.look()
 
+    def was_forgotten(self, stamp):
+        return stamp <= self._forgotten
+
     def excuses(self, machine):
         return machine in self._machines
 

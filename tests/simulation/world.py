@@ -53,7 +53,7 @@ class World:
         self.cloud = Scenario(lambda: self.time.now)
         self.cloud.settings.create_s = self.cloud.settings.delete_s = 1.0
         self.boots = Boots(self)
-        self.cloud.on_power = self.boots.see_power
+        self.cloud.on_power = self._see_power
         self.compute, self.tpu = Compute(self.cloud), Tpu(self.cloud)
         defaults.furnish(self.compute.catalog, self.cluster)
         self.documents = MemoryDocuments()
@@ -193,6 +193,10 @@ class World:
         self.promises.check_limits()
         self.boots.tick()
         self.slurm.tick()
+
+    def _see_power(self, machine):
+        self.boots.see_power(machine)
+        self.promises.whole_jobs.see_power(machine)
 
     def read_config(self):
         """As a function does."""
