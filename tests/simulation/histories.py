@@ -40,6 +40,10 @@ def _draw_cloud(settings, chance, nodes):
     settings.operation_lag_s = chance.choice([0, 0, 0, 40])
     settings.page_size = chance.choice([max(nodes // 5, 2), 500, 500])
     settings.bulk_limit = chance.choice([1, 2, 10, 10])
+    settings.insert_limit = chance.choice([None, None, 1, nodes // 4 + 1])
+    settings.writes_a_minute = chance.choice([None, None, None, 10 + nodes])
+    settings.reads_a_minute = chance.choice([None, None, None, 100 + 2 * nodes])
+    settings.wait_s = chance.choice([120, 120, 10])
     for unknown in _EITHER_WAY:
         setattr(settings, unknown, chance.random() < 0.5)
 
