@@ -22,9 +22,7 @@ class Threads(Generic[T]):
     """A `Background`. A pool's threads would keep the process from ending while they wait."""
 
     def __init__(self) -> None:
-        self._futures: set[Future[T]] = {
-            Future()
-        }  # one never ends, so that there is always something to wait for
+        self._futures: set[Future[T]] = {Future()}  # one never ends, so there is always one to wait for
 
     def start(self, call: Callable[[], T]) -> None:
         def run() -> None:

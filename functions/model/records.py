@@ -48,6 +48,7 @@ class Attempt:
     shared: bool = False  # by several jobs, which all get their machines or none does
     singly: bool = False  # it is for one VM, and no bulk operation
     unsent: int = 0  # so many of its first sends are known to have sent nothing
+    throttled: tuple[int, float] = (0, 0.0)  # its last send that was throttled, and since when all have been
 
     def __hash__(self) -> int:
         return hash(self.id)

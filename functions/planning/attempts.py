@@ -7,6 +7,7 @@ from functions.model.machines import Outcome
 from functions.model.records import Attempt, Record
 from functions.planning import endings, shortages
 from functions.planning.facts import Facts, Plan, Reply, Send, open_attempts
+from functions.planning.tpu_locks import FUNCTION_LIFE
 from shared.clock import backoff
 from shared.nodes import Node
 from shared.speed import replace
@@ -20,7 +21,11 @@ def refusal(attempt: Attempt, reply: Reply | None) -> Outcome | None:
     if not reply or not reply.error or reply.send != attempt.sends or attempt.operation:
         return None
     first = attempt.is_first_send
-    if reply.error.cause is Cause.TRANSIENT or (reply.error.cause is Cause.THROTTLED and not first):
+    last, since = attempt.throttled
+    outlasted = last >= attempt.sends - 1 and attempt.due > since + FUNCTION_LIFE  # any that could yet land
+    if reply.error.cause is Cause.TRANSIENT or (
+        reply.error.cause is Cause.THROTTLED and not (first or outlasted)
+    ):
         return None
     return Outcome(reply.error, 0 if first else None)
 
@@ -80,6 +85,11 @@ def _follow(attempt: Attempt, reply: Reply | None, facts: Facts) -> Attempt:
         longest = 30.0 if reply.error else 3.0
         unsent = attempt.sends if attempt.is_first_send and attempt.offer.in_bulk and not reply.error else 0
         due = facts.now + backoff(attempt.sends, facts.jitter, longest=longest)
+        if reply.error and reply.error.cause is Cause.THROTTLED:
+            last, since = attempt.throttled
+            attempt = replace(
+                attempt, throttled=(attempt.sends, since if last >= attempt.sends - 1 else facts.now)
+            )
         return replace(attempt, due=due, unsent=max(unsent, attempt.unsent))
     if facts.now >= attempt.due:
         # Even for a stamp that is long superseded: only the cloud's answer shows that nothing more will come.

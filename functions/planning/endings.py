@@ -65,12 +65,15 @@ def _end(
 ) -> tuple[Record, Launch | None]:
     """With the launch, if the attempt has failed it."""
     made = next((machine for machine in facts.machines.get(node, ()) if attempt.made(machine.ref)), None)
-    launch = waiting_for(attempt, record)
-    record = Record(record.want, record.launch, None, made.ref if made else record.machine, *record[4:])
+    launch, own, given = waiting_for(attempt, record), record.launch, record.machine
+    record = Record(record.want, own, None, made.ref if made else record.machine, *record[4:])
+    if made and made.live:
+        # If the stamp was renewed meanwhile, the machine still waits for its job's others, unless Slurm may have it.
+        new = launch or not (given or floors.released(attempt.generation, record.want))
+        waits = own and own.peers and own.stage is Stage.WAITING and new
+        return record._replace(launch=replace(own, zone=made.ref.zone)) if own and waits else record, None
     if not launch:
         return record, None
-    if made and made.live:
-        return record._replace(launch=replace(launch, zone=made.ref.zone)) if launch.peers else record, None
     if attempt.offer.queues:
         launch = replace(launch, began=facts.now)  # Slurm's ResumeTimeout allows for the time in queues
     if failed:

@@ -138,4 +138,4 @@ class Plan:
     notices: list[Notice] = field(default_factory=list)
     waiting: set[Node] = field(default_factory=set)  # not settled yet
     crowded: set[Node] = field(default_factory=set)  # those that wait only for room among the creates
-    watching: bool = False  # some of those wait on a machine's status, which only a new listing shows
+    watching: set[Node] = field(default_factory=set)  # those that wait on a machine's status

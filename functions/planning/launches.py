@@ -89,7 +89,7 @@ class _Launcher:
             # A request sent there could not be given up. The zone may be back before the launch's time is up.
             for name, offer in offers.items():
                 self._refuse(demand.nodes[name], offer, CloudError(Cause.TRANSIENT, outage), for_good=False)
-            plan.watching = True
+            plan.watching.update(nodes)
             return ()
         sizes = {name: limits.size(self._nodesets[name].variant_of(offer)) for name, offer in offers.items()}
         excess, fitting = self._fit(demand, sizes)
@@ -103,7 +103,7 @@ class _Launcher:
         error = CloudError(Cause.LIMIT, excess.text)
         for name, offer in offers.items():
             self._refuse(rest[name], offer, error, for_good=not excess.passing)
-        plan.watching |= excess.passing
+        plan.watching.update(nodes if excess.passing else ())
         return () if excess.passing else [node for part in rest.values() for node in part]
 
     def _fit(

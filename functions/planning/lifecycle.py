@@ -35,7 +35,7 @@ def is_kept_early(attempt: Attempt, launch: Launch) -> bool:
 def advance_all(plan: Plan, facts: Facts) -> dict[Node, NodeMachines]:
     """Nodes that have no machine, and differ only in their jobs, all fare like the first of them."""
     sizes = {name: each.size for name, each in facts.cluster.nodesets.items() if each.hosts == 1}
-    firsts: dict[tuple[object, ...], tuple[NodeMachines, Record, bool]] = {}
+    firsts: dict[tuple[object, ...], tuple[NodeMachines, Record, bool, bool]] = {}
     found, records = {}, plan.records
     for node, (want, launch, attempt, machine, fence, doubt) in list(records.items()):
         if machine or fence or node in facts.machines or node.number >= sizes.get(node.nodeset, 0):
@@ -43,13 +43,15 @@ def advance_all(plan: Plan, facts: Facts) -> dict[Node, NodeMachines]:
             continue
         key = node.nodeset, want.stamp, want.floor, launch, attempt, doubt
         if first := firsts.get(key):
-            found[node], record, waits = first
+            found[node], record, waits, watches = first
             records[node] = record if record.want is want else Record(want, *record[1:])
             if waits:
                 plan.waiting.add(node)
+            if watches:
+                plan.watching.add(node)
         else:
             found[node] = advance(node, plan, facts)
-            firsts[key] = found[node], records[node], node in plan.waiting
+            firsts[key] = found[node], records[node], node in plan.waiting, node in plan.watching
     return found
 
 
@@ -77,7 +79,8 @@ def advance(node: Node, plan: Plan, facts: Facts) -> NodeMachines:
     watching = bool(gap) or unsure or _is_booting(record, machines)
     if waits or watching:
         plan.waiting.add(node)
-    plan.watching |= watching
+    if watching:
+        plan.watching.add(node)
     ready = bool(waits and launch and not obstacle and not record.attempt and facts.now >= launch.due)
     return NodeMachines(live, not obstacle, ready, before)
 
@@ -175,7 +178,7 @@ def _remove(node: Node, record: Record, machines: Sequence[Machine], plan: Plan,
         elif machine.phase is not Phase.LEAVING:
             continue
         plan.waiting.add(node)
-        plan.watching = True
+        plan.watching.add(node)
         mid_create = record.attempt and machine.phase is not Phase.RUNNING
         if machine.phase is not Phase.LEAVING and not mid_create:
             kept = bool(
@@ -199,7 +202,8 @@ def _current_launch(node: Node, record: Record, facts: Facts) -> Launch:
         and not floors.released(record.machine.generation, want)
     ):
         # Resumed twice with no down between: if that machine has died, it took a job with it.
-        return replace(launch, stamp=want.stamp, peers=(), zone="", shares="")
+        launch = replace(launch, stamp=want.stamp, shares="")
+        return launch if launch.peers and want.job else replace(launch, peers=(), zone="")
     return Launch(want.stamp, facts.now)
 
 

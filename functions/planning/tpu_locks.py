@@ -32,7 +32,7 @@ def hold(plan: Plan, facts: Facts) -> None:
     plan.deletes = [delete for delete in plan.deletes if not must_wait(delete)]
     nodes = {delete.node for delete in plan.deletes if delete.machine.fixed_name}
     nodes.update(*(send.nodes for send in plan.sends if send.attempt.fixed_name))
-    plan.watching |= bool(nodes)  # the hold is dropped only with a listing that shows what the call did
+    plan.watching.update(nodes)  # the hold is dropped only with a listing that shows what the call did
     for node in nodes:
         record = plan.records[node]
         holds = {facts.hold, *(record.fence.holds if record.fence else ())}

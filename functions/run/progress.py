@@ -1,10 +1,11 @@
 """A run's task, and the values that each of its rounds hands to the next. All of this is pure."""
 
+import math
 from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
-from functions.model.machines import Phase
-from functions.model.records import Attempt, MachineRef
+from functions.model.machines import Machine, Phase
+from functions.model.records import Attempt, MachineRef, Stage
 from functions.planning.facts import Delete, Facts, Plan, Reply, open_attempts
 from shared.messages import Asked, Feedback
 from shared.nodes import Node
@@ -49,10 +50,8 @@ class Progress(NamedTuple):
     waits only for what it began itself, or slow operations would pile up a run for every sync."""
 
     began: float
-    stirred_at: float  # when it last sent a create, or was handed a node
-    scope: (
-        Set[Node] | None
-    )  # what the run waits for, and the next round plans for; None for the whole cluster
+    stirred_at: float  # when it last began an attempt, or was handed a node
+    scope: Set[Node] | None  # what it waits for, and the next round plans for; None for the whole cluster
     calls: Calls = Calls()
     watching: bool = False  # the next round must read its machines again
     crowded: bool = False  # some nodes wait for room among the creates
@@ -70,12 +69,13 @@ class Progress(NamedTuple):
             if suspect == (each.ref.name if each.ref.kind == "tpu" else each.ref.id)
         }
         own = {*(self.scope or ()), *(delete.node for delete in plan.deletes)}
-        stirred_at = facts.now if plan.sends or not handed <= own else self.stirred_at
+        begun = any(each.attempt.sends == 1 for each in plan.sends)
+        stirred_at = facts.now if begun or not handed <= own else self.stirred_at
         own.update(handed, *(each.nodes for each in (*plan.sends, *plan.withdrawals)))
         own.update(plan.crowded if task.asked else ())
         scope = (plan.waiting.union(calls.untold, suspected) & own) - calls.refused
         return Progress(
-            self.began, stirred_at, scope, calls, plan.watching or bool(suspected), bool(plan.crowded)
+            self.began, stirred_at, scope, calls, bool(plan.watching or suspected), bool(plan.crowded)
         )
 
 
@@ -84,23 +84,37 @@ class Awaited(NamedTuple):
 
     operations: Mapping[Attempt, list[Node]]  # oldest first
     leaving: list[MachineRef]
-    more: bool  # some nodes wait for something else
+    due: float  # the next time that a record names
+    more: bool  # some nodes wait for what only a round shows
 
     @classmethod
     def of(cls, progress: Progress, facts: Facts, plan: Plan) -> "Awaited":
         operations: dict[object, tuple[Attempt, list[Node]]] = {}
-        rest, leaving = set(progress.scope or ()) - plan.crowded, []
+        scope, dues = progress.scope or set(), set[float]()
+        rest = set(scope)
         for attempt, nodes in open_attempts(plan.records).items():
-            sent = attempt.operation and not attempt.offer.queues and attempt.id not in facts.finished
-            if sent and not rest.isdisjoint(nodes):
+            if rest.isdisjoint(nodes) or attempt.offer.queues or attempt.id in facts.finished:
+                continue
+            if attempt.operation:
                 # A job's single creates end at about the same time, so its last stands for them all.
                 operations[plan.records[nodes[0]].want if attempt.singly else attempt] = attempt, nodes
-                rest.difference_update(nodes if not facts.outage(attempt.offer) else ())
+            dues.add(math.inf if attempt.operation else attempt.due)
+            if not facts.outage(attempt.offer) and (attempt.operation or attempt.due > facts.now):
+                rest.difference_update(nodes)
+        leaving, more = [], bool(progress.calls.untold)
         for node in sorted(rest):
-            machines = facts.machines.get(node, ())
-            if len(machines) != 1 or plan.records[node].fence or plan.records[node].attempt:
-                continue
-            if machines[0].phase is Phase.LEAVING or machines[0].ref.id in progress.calls.accepted:
+            record, machines = plan.records[node], facts.machines.get(node, ())
+            if record.fence or record.attempt:
+                more = True
+            elif len(machines) == 1 and _is_leaving(machines[0], progress.calls):
                 leaving.append(machines[0].ref)
-        more = len(rest) > len(leaving) or bool(progress.calls.untold)
-        return cls(dict(sorted(operations.values(), key=lambda pair: pair[0].began)), leaving, more)
+            elif record.launch and record.launch.stage is Stage.WAITING and node not in plan.watching:
+                dues.update((record.launch.due, record.launch.singly_due))
+            else:
+                more = True
+        due = min((each for each in dues if each > facts.now), default=math.inf)
+        return cls(dict(sorted(operations.values(), key=lambda pair: pair[0].began)), leaving, due, more)
+
+
+def _is_leaving(machine: Machine, calls: Calls) -> bool:
+    return machine.phase is Phase.LEAVING or machine.ref.id in calls.accepted

@@ -50,9 +50,7 @@ class Survey:
 
     def __init__(self) -> None:
         self.listings: dict[Kind, Listing] = {}  # the last of each kind
-        self.known: set[Node] = (
-            set()
-        )  # the nodes whose machines have been read, and may be taken as they were
+        self.known: set[Node] = set()  # their machines have been read, and may be taken as they were
         self.ever_listed: set[str] = set()
         self.reads: Reads = {}  # of this round
         self._found: dict[Kind, dict[Node, Sequence[Machine]]] = defaultdict(dict)
@@ -102,8 +100,8 @@ class Survey:
 
     def get(self, services: Services, places: Collection[Place]) -> Reads:
         """For proof, where a listing can lag. A read that fails is left out, and so proves nothing."""
-        reads = self._get(services, [place for place in places if place not in self.reads])
-        self._add(reads.values())
+        self._get(services, [place for place in places if place not in self.reads])
+        self._add(map(self.reads.get, places))
         return self.reads
 
     def _get(self, services: Services, places: Collection[Place]) -> Reads:

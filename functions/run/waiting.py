@@ -38,10 +38,12 @@ def wait(
     if any(each.has_news for each in held if each.duty is LAUNCHES or not progress.scope):
         return
     if awaited.more:
-        until = after(1 / 8, max(0.1, round_took / 2), 5.0)
+        until = after(1 / 4, max(0.1, round_took / 2), 10.0)
+    elif progress.crowded:  # room can also come from creates that this run does not know of
+        until = after(1 / 4, max(2.0, 4 * round_took), _BETWEEN_ROUNDS)
     else:
-        # Room can also come from creates that this run does not know of.
-        until = clock.now() + (max(2.0, 4 * round_took) if progress.crowded else _BETWEEN_ROUNDS)
+        until = clock.now() + _BETWEEN_ROUNDS
+    until = min(until, max(awaited.due, clock.now() + round_took))
     sample = awaited.leaving[:: -(len(awaited.leaving) // _SAMPLE + 1)]
     look, probe = next_look() if held else until, after(1 / 6, 0.1, 5.0) if sample else until
     while (now := clock.now()) < until:

@@ -25,9 +25,7 @@ _TRIES = 8
 
 class Duty(NamedTuple):
     path: str
-    covers: Callable[
-        [Record, float], bool
-    ]  # from a record and the time: all that is awaited is in the record
+    covers: Callable[[Record, float], bool]  # whether all that a node awaits at that time is in its record
 
 
 def _launching(record: Record, now: float) -> bool:

@@ -107,9 +107,7 @@ class Snapshot:
             raise CloudError(Cause.INVALID, f"{_IN_FLIGHT} was written by a later release")
         self.in_flight: Mapping[str, int] = document.fields["attempts"] if document else {}
         self.shortages = _SHORTAGES.validate_json(document.fields.get("shortages", "{}")) if document else {}
-        self.pages: int = (
-            document.fields.get("pages", 0) if document else 0
-        )  # of the last whole listing of VMs
+        self.pages: int = document.fields.get("pages", 0) if document else 0  # of the last listing of VMs
         self._in_flight_revision = document.revision if document else None
 
     def _take(self, found: Mapping[str, Document]) -> None:

@@ -9,13 +9,17 @@ import sys
 import time
 import traceback
 from contextlib import ExitStack
+from functools import cache
 
 from shared import logs
+from shared.config import source
+from shared.config.parsing import parse
 from tests.simulation import configs
 from tests.simulation.events import Events
 from tests.simulation.storm import Storm
 from tests.simulation.weather import Weather
 from tests.simulation.world import World
+from tidegate.controller.rollout import target
 
 SMALL = [configs.CONFIG, configs.WITH_STATIC, configs.LIMITED, configs.QUEUED, configs.SPREAD]
 STORM_SECONDS = 400
@@ -115,6 +119,7 @@ def _try(seed):
 
 def _soak(seeds, processes):
     logging.disable()
+    source.parse = target.parse = cache(parse)  # it is pure, and the same few configs come again and again
     _try(0)  # so that all that is loaded once is frozen, and the collector has little left to go through
     gc.freeze()
     gc.set_threshold(50_000)

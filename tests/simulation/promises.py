@@ -227,10 +227,10 @@ class Promises:
         self._require(cleared, "something leaked")
 
         def blocked(job):
-            return (
-                sum(node.name not in self.drains and not self._left_down(node) for node in job.candidates)
-                < job.count
+            usable = sum(
+                node.name not in self.drains and not self._left_down(node) for node in job.candidates
             )
+            return min(usable, self._limits.get("nodes", usable)) < job.count
 
         def finished():
             # Also those that the agent put back though it need not have seen them.
