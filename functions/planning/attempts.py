@@ -45,6 +45,9 @@ def advance(plan: Plan, facts: Facts) -> None:
         reply = facts.replies.get(attempt.id)
         if reply and not reply.operation and reply.send != attempt.sends:
             reply = None
+        if _is_unsent(attempt, reply) and endings.abandoned(attempt, nodes, plan):
+            endings.drop(attempt, nodes, plan)
+            continue
         if reply and reply.error and reply.error.cause is Cause.TRANSIENT and attempt.sends >= _SILENT_AFTER:
             shortages.put_last(attempt, reply.error.text, plan, facts)
         following = _follow(attempt, reply, facts)
@@ -74,6 +77,13 @@ def _count(attempt: Attempt, nodes: Sequence[Node], plan: Plan, facts: Facts) ->
         plan.in_flight[attempt.id] = 0
 
 
+def _is_unsent(attempt: Attempt, reply: Reply | None) -> bool:
+    """So far it has only waited for its placement policy."""
+    return bool(
+        reply and not (reply.operation or reply.error) and attempt.is_first_send and attempt.offer.in_bulk
+    )
+
+
 def _follow(attempt: Attempt, reply: Reply | None, facts: Facts) -> Attempt:
     if attempt.operation:
         return attempt
@@ -83,14 +93,14 @@ def _follow(attempt: Attempt, reply: Reply | None, facts: Facts) -> Attempt:
         return attempt  # it has ended, but what it left could not be read yet
     if reply:
         longest = 30.0 if reply.error else 3.0
-        unsent = attempt.sends if attempt.is_first_send and attempt.offer.in_bulk and not reply.error else 0
+        unsent = attempt.sends if _is_unsent(attempt, reply) else attempt.unsent
         due = facts.now + backoff(attempt.sends, facts.jitter, longest=longest)
         if reply.error and reply.error.cause is Cause.THROTTLED:
             last, since = attempt.throttled
             attempt = replace(
                 attempt, throttled=(attempt.sends, since if last >= attempt.sends - 1 else facts.now)
             )
-        return replace(attempt, due=due, unsent=max(unsent, attempt.unsent))
+        return replace(attempt, due=due, unsent=unsent)
     if facts.now >= attempt.due:
         # Even for a stamp that is long superseded: only the cloud's answer shows that nothing more will come.
         return replace(attempt, sends=attempt.sends + 1, due=facts.now + RESEND_AFTER)

@@ -20,6 +20,12 @@ def abandoned(attempt: Attempt, nodes: Sequence[Node], plan: Plan) -> bool:
     return all(floors.released(attempt.generation, plan.records[node].want) for node in nodes)
 
 
+def drop(attempt: Attempt, nodes: Sequence[Node], plan: Plan) -> None:
+    plan.in_flight.pop(attempt.id, None)
+    for node in nodes:
+        plan.records[node] = plan.records[node]._replace(attempt=None)
+
+
 def close(attempt: Attempt, nodes: Sequence[Node], ending: Ending, plan: Plan, facts: Facts) -> None:
     records, outcome = plan.records, ending.outcome
     plan.in_flight.pop(attempt.id, None)

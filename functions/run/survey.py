@@ -121,7 +121,8 @@ class Survey:
 def _places(services: Services, node: Node, record: Record) -> set[Place]:
     """Wherever the node could have a VM. Empty if that is not known."""
     cluster, attempt, last = services.cluster, record.attempt, record.machine
-    if not (nodeset := cluster.nodeset_of(node)):
+    forgotten = record.doubt and record.want.down and not last  # and its zone may have left the config
+    if forgotten or not (nodeset := cluster.nodeset_of(node)):
         return set()
     zones = {*(attempt.offer.places if attempt else ()), *([last.zone] if last else ())}
     zones.update(() if attempt and record.want.up else nodeset.all_zones)

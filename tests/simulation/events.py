@@ -86,7 +86,8 @@ class Events:
         self._world.slurm.reservations["site"] = [self._node().name], self._world.time.now + 200
 
     def forget_resume(self):
-        self._world.slurm.forget_resume(self._node())
+        if "power_down" not in (node := self._node()).flags:  # Slurm cannot keep a later change and lose this
+            self._world.slurm.forget_resume(node)
 
     def drain(self):
         for node in self._undrained():

@@ -80,7 +80,8 @@ def _recover(world, last_delay_ends):
     settings = world.cloud.settings
     world.weather = Weather()
     world.cloud.failures.clear()
-    settings.failing_deletes = 0
+    settings.failing_deletes = settings.operation_lag_s = 0
+    settings.create_s = min(settings.create_s, 45)  # or a policy and two creates outlast resume_timeout
     for zone in ("us-central1-a", "us-central1-b"):
         world.limit(zone=zone, available=None)
     if world.rollouts:

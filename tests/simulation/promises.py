@@ -128,8 +128,9 @@ class Promises:
             stamps = (want.stamp for want in wants.values())
             self.waivers.highest_stamp = max([self.waivers.highest_stamp, *stamps])
         items = decode_feedback("lab", data).feedback if channel == "feedback" else ()
-        ups = (item for item in items if item.kind == "up" and not self.waivers.was_forgotten(item.stamp))
-        lacking = self.whole_jobs.lacking(ups)
+        lacking = self.whole_jobs.lacking(
+            [item for item in items if not self.waivers.was_forgotten(item.stamp)]
+        )
         self._require(not lacking, f"part of a job was given to Slurm without {lacking}")
         if gone := {item.node.name("lab"): item.stamp for item in items if item.kind == "gone"}:
             self._gone |= {name: max(stamp, self._gone.get(name, 0)) for name, stamp in gone.items()}

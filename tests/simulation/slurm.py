@@ -275,7 +275,8 @@ class SlurmModel:
         elif command[1] == "requeue":
             self._take_off([self.jobs[int(id_) - 1] for id_ in command[2].split(",")])
         elif command[1] == "create":
-            self.reservations[fields["reservationname"]] = _expand(fields["nodes"]), self._clock.now + 60
+            until = self._clock.now + 60 * int(fields["duration"])
+            self.reservations[fields["reservationname"]] = _expand(fields["nodes"]), until
         elif command[1] == "delete":
             del self.reservations[fields["reservationname"]]
         elif "jobid" in fields:

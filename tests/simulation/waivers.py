@@ -29,10 +29,12 @@ class Waivers:
     def look(self):
         """A machine that Firestore has forgotten is excused once a listing could have missed it."""
         cloud = self._world.cloud
-        settings = cloud.settings
+        settings, nodesets = cloud.settings, self._world.cluster.nodesets.values()
+        has_tpus = self._forgotten and any(each.kind == "tpu" for each in nodesets)
         for machine in cloud.machines.values() if self._forgotten else ():
             lagging = machine.kind == "vm" and cloud.now() < machine.created + settings.list_lag_s
             hidden = lagging or machine not in self._seen or machine.zone in settings.unreachable_zones
+            hidden |= machine.kind == "tpu" and not has_tpus  # then only a clean-up lists them
             if hidden and generation(machine.labels) <= self._forgotten:
                 self._machines.add(machine)
         if settings.unreachable_zones:

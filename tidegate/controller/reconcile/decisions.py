@@ -17,6 +17,7 @@ RULES: Sequence[tuple[Situation, Callable[[Case], Effects]]] = (
     ("any", faults.note_fault),
     ("any", drains.keep_admins),
     ("any", drains.keep_down),
+    ("any", drains.take_over_reason),
     ("powering down", power.release_machine),
     ("powering down", power.end_suspend),
     ("powering down", power.power_up_static),

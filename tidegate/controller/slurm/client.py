@@ -210,7 +210,7 @@ class Slurm:
         try:
             for hostlist, _ in self._parts(hosts):
                 name = f"reservationname=tidegate-{self._cluster}-{secrets.token_hex(4)}"
-                terms = ["starttime=now", "duration=1", "users=root", "flags=ignore_jobs,overlap"]
+                terms = ["starttime=now", "duration=5", "users=root", "flags=ignore_jobs,overlap"]
                 try:
                     self._run(["scontrol", "create", name, f"nodes={hostlist}", *terms])
                     names.append(name)

@@ -3,6 +3,7 @@
 from shared.speed import replace
 from tidegate.controller.reconcile.rules.case import Case, Effects, SlurmUpdate
 from tidegate.controller.slurm.client import UpdateKind
+from tidegate.controller.slurm.node_state import OUR_REASON
 
 _POWERING_DOWN = range(UpdateKind.FAIL_BOOTING, UpdateKind.RETIRE + 1)
 
@@ -33,6 +34,21 @@ def keep_down(case: Case) -> Effects:
     for host, state in case.hosts.items():
         if state.drained_by_admin and state.running and not (state.drained or state.on_its_way_out):
             yield SlurmUpdate(UpdateKind.DRAIN, host, state.reason)
+
+
+def take_over_reason(case: Case) -> Effects:
+    """Slurm would set a silent node down under the reason of its `power_down_asap`, like an admin's own `down`."""
+    for host, state in case.hosts.items():
+        silent = state.running and not (state.responding or state.down)
+        if (
+            silent
+            and state.told_to_power_down
+            and state.drained_by_admin
+            and host.number not in dict(case.entry.drains)
+        ):
+            yield SlurmUpdate(
+                UpdateKind.RETIRE, host, f"{OUR_REASON}it does not respond, and was to power down"
+            )
 
 
 def note_retired(case: Case) -> Effects:
