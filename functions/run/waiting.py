@@ -45,7 +45,7 @@ def wait(
         until = clock.now() + _BETWEEN_ROUNDS
     until = min(until, max(awaited.due, clock.now() + round_took))
     sample = awaited.leaving[:: -(len(awaited.leaving) // _SAMPLE + 1)]
-    look, probe = next_look() if held else until, after(1 / 6, 0.1, 5.0) if sample else until
+    look, probe = next_look() if held else until, after(1 / 4, 0.15, 5.0) if sample else until
     while (now := clock.now()) < until:
         if operations.wait(awaited.operations, max(min(until, look, probe) - now, 0.0)):
             clock.sleep(_GATHERING if len(awaited.operations) > 1 else 0.0)
@@ -57,7 +57,7 @@ def wait(
         if probe <= clock.now() < until:
             if _any_has_changed(services, sample):
                 return
-            probe = after(1 / 6, 0.1, 5.0)
+            probe = after(1 / 4, 0.15, 5.0)
 
 
 def _any_has_changed(services: Services, leaving: Sequence[MachineRef]) -> bool:

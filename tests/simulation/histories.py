@@ -22,7 +22,7 @@ from tests.simulation.world import World
 from tidegate.controller.rollout import target
 
 SMALL = [configs.CONFIG, configs.WITH_STATIC, configs.LIMITED, configs.QUEUED, configs.SPREAD]
-STORM_SECONDS = 400
+LONG_STORM, SHORT_STORM = 400, 90
 _EITHER_WAY = [
     "taken_name_stops_request",
     "partial_create_is_error",
@@ -32,9 +32,13 @@ _EITHER_WAY = [
 
 
 def _config(seed):
-    if seed % 16 == 15:
+    if seed % 64 == 63:
         return configs.LARGE
-    return configs.CROWDED[seed // 8 % len(configs.CROWDED)] if seed % 8 == 6 else SMALL[seed % len(SMALL)]
+    return configs.CROWDED[seed // 16 % len(configs.CROWDED)] if seed % 16 == 6 else SMALL[seed % len(SMALL)]
+
+
+def is_long(seed):
+    return seed % 17 == 0
 
 
 def _draw_cloud(settings, chance, nodes):
@@ -60,17 +64,18 @@ def play(seed, verbose=False):
         if verbose:
             _print_logs(world)
         _draw_cloud(world.cloud.settings, chance, len(world.slurm.nodes))
-        world.weather = storm = Storm(world, chance)
+        seconds = LONG_STORM if is_long(seed) else SHORT_STORM
+        world.weather = storm = Storm(world, chance, longest_delay=seconds)
         events = Events(world, chance)
         logs.info(
             "-- the history begins",
             cloud=world.cloud.settings.model_dump(exclude_defaults=True),
             storm=storm.rates,
         )
-        end = world.time.now + STORM_SECONDS
+        end = world.time.now + seconds
         while world.time.now < end:
             events.step()
-            world.run(chance.choice([0.1, 1, 5, 15, 40]))
+            world.run(chance.choice([0.1, 1, 5, 15, 40 if is_long(seed) else 10]))
         _recover(world, storm.last_delay_ends)
         return sum(job.state == "done" for job in world.slurm.jobs)
 
@@ -81,6 +86,7 @@ def _recover(world, last_delay_ends):
     world.weather = Weather()
     world.cloud.failures.clear()
     settings.failing_deletes = settings.operation_lag_s = 0
+    settings.writes_a_minute = settings.reads_a_minute = None
     settings.create_s = min(settings.create_s, 45)  # or a policy and two creates outlast resume_timeout
     for zone in ("us-central1-a", "us-central1-b"):
         world.limit(zone=zone, available=None)

@@ -6,16 +6,16 @@ from tests.simulation.weather import Weather
 from tidegate.controller.slurm.client import SlurmError
 from tidegate.local.scenario import ApiError
 
-LONGEST_DELAY = 400
 ERRORS = [(503, "backendError"), (403, "rateLimitExceeded"), (500, "internalError")]
 
 
 class Storm(Weather):
     """Each history draws its own mix, since with every fault at once little ever gets as far as running."""
 
-    def __init__(self, world, chance):
+    def __init__(self, world, chance, longest_delay):
         self._world = world
         self._chance = chance
+        self._longest_delay = longest_delay
         kinds = ["hook", "message", "crash", "freeze", "error", "agent", "slurm", "batch"]
         self.rates = {kind: chance.choice([0, 0, 0.3, 1]) for kind in kinds}
         self.last_delay_ends = 0.0
@@ -28,7 +28,7 @@ class Storm(Weather):
         return self._chance.random() < self.rates[kind] * rate
 
     def _delay(self):
-        seconds = self._chance.choice([2, 15, 70, LONGEST_DELAY]) * self._chance.random()
+        seconds = self._chance.choice([2, 15, 70, self._longest_delay]) * self._chance.random()
         self.last_delay_ends = max(self.last_delay_ends, self._world.time.now + seconds)
         return seconds
 

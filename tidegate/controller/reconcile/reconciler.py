@@ -108,24 +108,37 @@ class Reconciler:
             seen = state.detached()
         # With the ledger closed, since hooks and resumes would wait for it.
         decisions = self._judge_all(cluster, seen, before, snapshot, lacked)
-        departed = _departed(cluster, seen)
-        with self._ledger.open(cluster) as state:
-            now, judged_count = self._clock.now(), len(decisions)
-            decisions = {
-                n: d for n, d in decisions.items() if _is_same(state.entries.get(n), seen.entries.get(n))
-            }
-            self._soon |= len(decisions) < judged_count
-            self._record(cluster, state, decisions)
-            _forget(state, departed, snapshot)
-            news = any(d.settles_stamp or state.is_unconfirmed(d.entry) for d in decisions.values())
-            cooling = [name for name, each in state.health.items() if now < each.cool_until]
-        if news:
-            stamped()
+        if (departed := _departed(cluster, seen)) or decisions:
+            decisions = self._keep(cluster, decisions, seen, departed, stamped)
+        else:
+            self._in_use_since = {}
+        cooling = [name for name, each in seen.health.items() if self._clock.now() < each.cool_until]
         updates = {update: lead for lead, decision in decisions.items() for update in decision.updates}
         judged = {lead: decisions[lead].entry for lead in updates.values()}
         told = self._updates.give(cluster, updates, judged, snapshot, cooling)
         self._while_safe(partial(self._rollout.advance, snapshot, before))
         return told or self._soon
+
+    def _keep(
+        self,
+        cluster: Cluster,
+        judged: Mapping[Node, Decision],
+        seen: LedgerState,
+        departed: list[Node],
+        stamped: Callable[[], None],
+    ) -> dict[Node, Decision]:
+        """Stores and returns the decisions that still hold."""
+        with self._ledger.open(cluster) as state:
+            decisions = {
+                n: d for n, d in judged.items() if _is_same(state.entries.get(n), seen.entries.get(n))
+            }
+            self._soon |= len(decisions) < len(judged)
+            self._record(cluster, state, decisions)
+            _forget(state, departed, self.snapshot)
+            news = any(d.settles_stamp or state.is_unconfirmed(d.entry) for d in decisions.values())
+        if news:
+            stamped()
+        return decisions
 
     def _judge_all(
         self,
