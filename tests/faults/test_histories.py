@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.histories import play
 
-BATCH = 8
+BATCH = 16
 
 
 def _play(seed):
@@ -16,7 +16,7 @@ def _play(seed):
         ) from error
 
 
-@pytest.mark.parametrize("first", range(0, 64, BATCH))
+@pytest.mark.parametrize("first", range(0, 128, BATCH))
 def test_the_promises_hold(first):
     assert sum(_play(seed) for seed in range(first, first + BATCH)) > BATCH
 
@@ -25,8 +25,8 @@ def test_a_history_follows_from_its_seed_alone(log_entries):
     def messages():
         return [(entry["message"], entry.get("node"), entry.get("stamp")) for entry in log_entries()]
 
-    play(3)
+    play(17)
     once = messages()
-    play(3)
+    play(17)
     assert len(once) > 50
     assert messages() == once * 2

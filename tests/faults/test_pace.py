@@ -2,12 +2,16 @@
 
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 
+from functions.model.errors import Cause, CloudError
 from shared.messages import Event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
+from tests.simulation.world import Losing
+from tidegate.local.scenario import ApiError
 
 CREATE = 30
 SITE = """
@@ -50,6 +54,17 @@ def until_running(world, jobs, seconds):
 
 def methods(world):
     return Counter(call["method"] for call in world.cloud.calls)
+
+
+def said_to_be_up(world):
+    answers = [decode_feedback("lab", data) for channel, data in world.published if channel == "feedback"]
+    return {each.node.number for answer in answers for each in answer.feedback if each.kind == "up"}
+
+
+def give_up(world, job):
+    names = ",".join(node.name for node in job.nodes)
+    world.slurm.end(job, "cancelled")
+    world.slurm.update(names, "power_down_force")
 
 
 def stream(world, jobs):
@@ -164,8 +179,7 @@ def test_a_machine_with_anothers_stamp_is_not_given_to_slurm_before_its_record_p
         "sync", encode_event("lab", Event("sync", {Node("cpu", 0): Want(10, 1), Node("cpu", 1): Want(30, 1)}))
     )
     world.run(5)
-    answers = [decode_feedback("lab", data) for channel, data in world.published if channel == "feedback"]
-    assert {each.node.number for answer in answers for each in answer.feedback if each.kind == "up"} == {0}
+    assert said_to_be_up(world) == {0}
     world.run(600)
     before = world.ids()
     resume(world, n1=Want(20, 20))
@@ -240,8 +254,83 @@ def test_a_job_that_single_creates_leave_short_is_undone(site):
     world.until(lambda: len(world.machines()) == 2 and first.state == "running", 30)
 
 
-def test_a_later_job_does_not_take_the_room_that_an_earlier_one_waits_for(site, monkeypatch):
-    monkeypatch.setattr("functions.planning.requests._VMS_BEING_CREATED", 110)
+def test_a_job_stays_whole_though_the_agent_restarts_while_it_is_made_singly(site):
+    world = site(rest="limits: {bulk_operations: 1}")
+    world.limit(available=5)
+    _, second = submit(world, [2, 4], every=2)
+    world.start_agent()
+    world.until(lambda: second.requeues, 3 * CREATE)
+    assert (world.calls("insert"), said_to_be_up(world)) == (4, {0, 1})
+
+
+def test_nodes_that_are_powered_down_while_their_policy_is_made_get_no_machines(site):
+    world = site("placement: job, ")
+    (job,) = submit(world, [4], every=5)
+    give_up(world, job)
+    world.until(lambda: not world.status().nodes, 15)
+    world.promises.settle()
+    assert not world.calls("bulkInsert")
+
+
+def test_a_create_that_is_only_throttled_ends_once_its_first_send_can_no_longer_land(site):
+    world, frozen = site(), []
+
+    def freeze(caller, _, what):
+        if what.endswith("bulkInsert") and not frozen:
+            frozen.append(caller)
+            world.time.sleep(400)
+            world.cloud.settings.bulk_limit = 1
+
+    world.weather.before_call, world.cloud.settings.bulk_limit = freeze, 0
+    (job,) = submit(world, [2], every=5)
+    give_up(world, job)
+    world.until(world.machines, 420)
+    world.promises.settle()
+
+    def reset(caller, _, what):
+        if what.endswith("bulkInsert") and len(frozen) == 1:
+            frozen.append(caller)
+            raise CloudError(Cause.TRANSIENT, "the connection was reset")
+
+    world.weather.before_call, world.cloud.settings.bulk_limit = reset, 0
+    (job,) = submit(world, [2], every=5)
+    give_up(world, job)
+    world.until(lambda: not world.status().nodes, 800)
+
+
+def test_a_machine_that_only_a_half_answered_batch_has_shown_is_not_forgotten(site):
+    world, calls = site(), []
+    until_running(world, submit(world, [600]), 60)
+    world.run(60)
+    world.cloud.settings.list_lag_s = 200
+    (job,) = submit(world, [1], every=5)
+    give_up(world, job)
+    world.run(5)
+
+    def refuse_the_other_zone(method):
+        calls.append(method)
+        if len(calls) % 2 == 0:
+            raise ApiError(503, "backendError", "no")
+
+    world.weather.before_batched_call = refuse_the_other_zone
+    world.until(lambda: len(world.status().nodes) == 600, 3 * CREATE)
+    assert calls and len(world.machines()) == 600
+
+
+def test_a_machine_with_no_record_is_looked_for_in_zones_that_have_left_the_config(site):
+    world = site()
+    (job,) = submit(world, [1])
+    until_running(world, [job], 60)
+    world.reconfigure(SITE.replace("us-central1-a, ", ""))
+    world.weather = Losing("sync")
+    world.wipe_firestore()
+    world.slurm.end(job, "done")
+    world.run(40)
+    assert [node.state for node in world.status().nodes] == ["deleting"]
+
+
+@mock.patch("functions.planning.requests._VMS_BEING_CREATED", 110)
+def test_a_later_job_does_not_take_the_room_that_an_earlier_one_waits_for(site):
     world = site()
     _, older, later = jobs = submit(world, [20, 100, 70], every=3)
     until_running(world, jobs, 3 * CREATE + 10)

@@ -1,6 +1,9 @@
 """A sync or a clean-up that finds nothing changed reads no records, and misses nothing for it."""
 
 from functions.run.quiet import FULL_READ_SECONDS
+from shared.messages import Event, encode_event
+from shared.nodes import Node
+from shared.stamps import Want
 from tests.simulation.world import QUEUED, Losing
 
 CPU = "lab-cpu-[0-1]"
@@ -50,17 +53,10 @@ def test_an_emptied_firestore_is_filled_again(world):
     world.until(lambda: world.documents.read_all("blocks"), 65)
 
 
-def test_a_queued_request_goes_though_the_ledger_is_put_back_as_the_quiet_sync_had_it(make_world):
+def test_a_queued_request_that_the_ledger_knows_nothing_of_is_withdrawn(make_world):
     world = make_world(QUEUED)
     quiet(world)
     world.limit(available=0)
-    world.weather = Losing("sync")
-    job = world.slurm.submit("lab-cpu-0")
+    world.deliver("resume", encode_event("lab", Event("resume", {Node("cpu", 0): Want(5)})))
     world.until(world.queue)
-    world.kill_agent()
-    world.slurm.end(job, "cancelled")
-    world.slurm.forget_resume(world.slurm.nodes["lab-cpu-0"])
-    world.set_ledger()
-    world.weather = Losing()
-    world.start_agent()
     world.until(lambda: not world.queue(), 130)

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.simulation.scheduler import Killed
-from tests.simulation.world import Weather, config
+from tests.simulation.world import Losing, Weather, config
+from tidegate.controller.slurm.client import SlurmError
 
 
 def out_of_stock(world, available=0):
@@ -108,3 +109,41 @@ def test_an_admins_drain_of_a_node_that_is_to_power_down_after_its_job_stays(wor
     world.promises.drain(node.name, "bad disk")
     world.promises.settle()
     assert (job.state, node.reason, "drain" in node.flags) == ("done", "bad disk", True)
+
+
+def test_a_node_that_dies_while_it_waits_for_an_admins_power_down_comes_back(world):
+    job = world.running_job("lab-cpu-0")
+    world.slurm.update("lab-cpu-0", "power_down_asap", "new")
+    world.weather = Losing("feedback")
+    world.lose(world.machines()[0])
+    world.until(lambda: job.requeues)
+    world.weather = Losing()
+    world.until(lambda: job.state == "running")
+
+
+def test_an_admins_power_down_does_not_become_a_drain_when_slurm_refuses_an_update(world):
+    job, refused = world.running_job("lab-cpu-0"), []
+    world.slurm.update("lab-cpu-0", "power_down_asap", "new")
+
+    def refuse(caller, _, what):
+        if what == "squeue" and len(refused) < 3:
+            refused.append(what)
+            raise SlurmError("Unable to contact slurm controller")
+
+    world.weather.before_call = refuse
+    world.lose(world.machines()[0])
+    world.until(lambda: job.requeues and job.state == "running")
+
+
+def test_a_slow_slurm_does_not_turn_a_cool_downs_drain_on_a_new_job(world):
+    world.limit(available=0)
+    jobs = [world.slurm.submit("lab-cpu-0")]
+
+    def stall(caller, _, what):
+        if what == "scontrol" and world.slurm.reservations and len(jobs) == 1:
+            jobs.append(world.slurm.submit("lab-cpu-[1-2]", 1))
+            world.time.sleep(90)
+
+    world.weather.before_call = stall
+    world.run(200)
+    assert len(jobs) == 2 and not any(job.node_failures for job in jobs)

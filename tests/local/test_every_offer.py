@@ -53,3 +53,24 @@ def test_every_kind_of_nodeset_resumes_twice_and_leaves_only_what_is_preserved(s
     ]
     assert (lab.get("/resources"), lab.get("/disks"), lab.calls("start")) == (theirs, [], 2)
     assert not [entry for entry in lab.log("functions") if "permission" in entry.get("error", "")]
+
+
+def test_what_overflows_the_bulk_limit_is_made_singly_and_is_the_same_machine(start_lab):
+    gpus = "machine_type: n1-standard-4, gpu: {type: nvidia-tesla-t4, count: 1}, zones: us-central1-a, dynamic_nodes: 2"
+    nodesets = {"first": VM, "gpus": gpus} | {name: NODESETS[name] for name in ("near", "close", "shared")}
+    lab = start_lab(cluster_with("limits: {bulk_operations: 1}", **nodesets))
+    lab.post("/settings", operation_lag_s=3_600)
+    lab.hook("resume", "lab-first-[0-1]")
+    lab.until(lambda: lab.calls("bulkInsert"))
+    lab.post("/settings", operation_lag_s=0, insert_limit=3)
+    lab.hook("resume", ",".join(f"lab-{name}-[0-1]" for name in nodesets if name != "first"))
+    lab.until(lambda: list(lab.states().values()) == ["up"] * 10)
+    assert lab.calls("bulkInsert") == 1 and lab.calls("insert") > 8 and lab.calls("wait")
+    sent = {
+        e["body"]["name"]: e["body"]
+        for e in lab.exchanges()
+        if e["body"] and e["path"].endswith("/instances")
+    }
+    assert (sent["lab-close-1"]["description"], len(sent["lab-near-0"]["disks"])) == ("true", 3)
+    assert sent["lab-gpus-0"]["guestAccelerators"][0]["acceleratorType"].endswith("Types/nvidia-tesla-t4")
+    assert {each["name"]: each["provisioning"] for each in lab.machines()}["lab-shared-1"] == "reservation"

@@ -37,7 +37,7 @@ class Functions:
         self._tasks[task := getcurrent()] = None
         background = _Background(world.time)
         try:
-            services = self._services(channel, background)
+            services = self.services(channel, background)
             if channel == "cleanup":
                 world.cleanups.append(handlers.cleanup(services))
             elif channel == "instance-lost":
@@ -53,8 +53,8 @@ class Functions:
             world.runs[channel] -= 1
             del self._tasks[task]
 
-    def _services(self, channel, background):
-        world = self._world
+    def services(self, channel, background=None):
+        world, background = self._world, background or _Background(self._world.time)
         outside = partial(world.outside, channel, [0])
         stored_at = [world.time.now]  # when it last began a call to Firestore
 

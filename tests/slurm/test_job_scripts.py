@@ -25,8 +25,7 @@ def site_with(start_lab, *lines, flags=()):
     (script := lab.slurm_dir / "sites").write_text(SITES.format(folder=lab.folder))
     script.chmod(0o755)
     conf = lab.slurm_dir / "slurm.conf"
-    ours = re.sub(r"PrologSlurmctld=.*\n", "", conf.read_text())
-    conf.write_text("".join(f"{line.format(script)}\n" for line in lines) + ours)
+    conf.write_text("".join(f"{line.format(script)}\n" for line in lines) + conf.read_text())
     marker = lab.slurm_dir / ".tidegate-loaded.json"
     loaded = marker.read_text()
     lab.config.write_text(lab.config.read_text().replace("dynamic_nodes: 2", "dynamic_nodes: 3"))

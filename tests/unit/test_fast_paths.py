@@ -12,11 +12,16 @@ from hypothesis import strategies as st
 from functions.model.records import Launch
 from functions.planning import facts as planning_facts
 from functions.planning import lifecycle
-from functions.store.snapshot import Snapshot, _ties
+from functions.run import converge
+from functions.run.quiet import Quiet
+from functions.run.survey import Survey
+from functions.store.snapshot import QUIET, Snapshot, _ties
 from shared import hostlist, nodes, speed
 from shared.nodes import Node
 from shared.stamps import Want
 from tests.simulation.histories import play
+from tests.simulation.waivers import generation
+from tests.simulation.world import Weather, World
 from tests.unit.controller.test_ledger import CLUSTER
 from tidegate.controller.ledger import journal
 from tidegate.controller.ledger.entries import Entry
@@ -24,7 +29,7 @@ from tidegate.controller.ledger.ledger import Ledger
 from tidegate.controller.reconcile import reconciler
 from tidegate.controller.reconcile.skip_cache import SkipCache
 
-SEEDS = range(1, 6)  # each small cluster once
+SEEDS = range(0, 85, 17)  # a long history of each small cluster
 small = st.integers(0, 3)
 wants = st.builds(Want, small, small, small, st.booleans(), small, small)
 spans = st.sampled_from(["0", "3", "03", "0-2", "2-2", "8-11", "08-11"])
@@ -76,8 +81,8 @@ def test_sharing_entries_in_a_resume_and_reading_only_the_ledgers_new_lines(resu
         assert Ledger(Path(folder)).peek(CLUSTER).entries == expected
 
 
-def _play(seen):
-    for seed in SEEDS:
+def _play(seen, seeds=SEEDS):
+    for seed in seeds:
         play(seed)
     assert not seen["differs"]
     assert seen["shortcut"] > 10
@@ -88,7 +93,11 @@ def test_planning_like_nodes_once_and_passing_over_those_that_run(monkeypatch):
 
     def both(plan, facts):
         slow = dataclasses.replace(
-            plan, records=dict(plan.records), waiting=set(plan.waiting), deletes=list(plan.deletes)
+            plan,
+            records=dict(plan.records),
+            waiting=set(plan.waiting),
+            watching=set(plan.watching),
+            deletes=list(plan.deletes),
         )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(lifecycle, "_runs_as_it_should", lambda *_: False)
@@ -143,3 +152,42 @@ def test_the_nodes_that_the_agent_skips_would_have_come_to_nothing(monkeypatch):
     monkeypatch.setattr(SkipCache, "among", lambda *args: skipped.update(among(*args)) or set())
     monkeypatch.setattr(reconciler.Reconciler, "_judge", checked)
     _play(seen)
+
+
+def _watch_worlds(monkeypatch):
+    worlds = []
+    monkeypatch.setattr(World, "__enter__", lambda self: worlds.append(self) or self)
+    return worlds
+
+
+def test_a_run_that_skips_the_records_would_have_found_nothing_to_do(monkeypatch):
+    machines, worlds, seen = Quiet.machines, _watch_worlds(monkeypatch), Counter()
+
+    def both(self):
+        if (listed := machines(self)) is not None:
+            world, seen["shortcut"] = worlds[-1], seen["shortcut"] + 1
+            with pytest.MonkeyPatch.context() as patch:  # at this very moment, and with no faults
+                patch.setattr(world, "outside", lambda _caller, _count, _what, effect, *args: effect(*args))
+                patch.setattr(world, "weather", Weather())
+                plan, _ = converge.preview(world.functions.services("sync"), self._task)
+            if world.documents.read([QUIET]).get(QUIET) == self._mark:
+                seen["differs"] += bool(plan.sends or plan.deletes or plan.withdrawals or plan.waiting)
+        return listed
+
+    monkeypatch.setattr(Quiet, "machines", both)
+    _play(seen, range(1, 12))
+
+
+def test_reading_machines_by_name_finds_all_that_were_made_for_those_nodes(monkeypatch):
+    read_by_name, worlds, seen = Survey.read_by_name, _watch_worlds(monkeypatch), Counter()
+
+    def both(self, services, records, pages):
+        if did := read_by_name(self, services, records, pages):
+            names, found = {node.name("lab") for node in records}, self.machines()
+            there = {m.id for m in worlds[-1].machines() if m.name in names and generation(m.labels)}
+            seen["shortcut"] += bool(there)
+            seen["differs"] += not there <= {each.ref.id for node in records for each in found.get(node, ())}
+        return did
+
+    monkeypatch.setattr(Survey, "read_by_name", both)
+    _play(seen, range(1, 12))

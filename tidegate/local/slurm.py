@@ -23,11 +23,8 @@ NO_DNS = {"RES_OPTIONS": "attempts:0"}
 # Slurm ignores a slurmd that seems to have booted before its node's resume, and counts in whole seconds.
 _BOOT_SECONDS = 1.0
 
-# Without it, a batch job leaves CONFIGURING only on a tick of 30 s.
-_PROLOG = """#!/bin/sh
-export PATH='{path}' SLURM_CONF='{conf}' RES_OPTIONS=attempts:0
-while sinfo -ah -n "$SLURM_JOB_NODELIST" -O StateComplete:100 | grep -Eq '(allocated|mixed).*(powering_up|powered_down)'
-do sleep 0.3; done
+_SHORT_TIMERS = """SlurmctldParameters=power_save_interval=1
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
 """
 
 
@@ -48,16 +45,6 @@ def missing_programs(programs: Sequence[str] = _PROGRAMS) -> list[str]:
     return [name for name in programs if not shutil.which(name, path=search_path())]
 
 
-def _short_timers(conf: Path) -> str:
-    folder, sinfo = conf.parent, Path(shutil.which("sinfo") or "/usr/bin/sinfo")
-    (folder / "prolog").write_text(_PROLOG.format(path=f"{sinfo.parent}:/usr/bin:/bin", conf=conf))
-    (folder / "prolog").chmod(0o755)
-    return f"""PrologSlurmctld={folder}/prolog
-SlurmctldParameters=power_save_interval=1
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
-"""
-
-
 def write_site(folder: Path, port: int, options: Options = PLAIN) -> Path:
     """The config of a site that includes `cloud.conf`. The folder's path must be short, for its sockets.
 
@@ -66,7 +53,7 @@ def write_site(folder: Path, port: int, options: Options = PLAIN) -> Path:
     conf, user = folder / "slurm.conf", getpass.getuser()
     (folder / "state").mkdir()
     (folder / "spool").mkdir()
-    requeue_wait, timers = ("", "") if options.real_timers else (",cred_expire=5", _short_timers(conf))
+    requeue_wait, timers = ("", "") if options.real_timers else (",cred_expire=5", _SHORT_TIMERS)
     storage = accounting.write_conf(folder, port + 2) if options.accounting else ""
     # Every slurmd runs on this machine, so RebootProgram must do nothing.
     conf.write_text(f"""ClusterName=local

@@ -17,7 +17,7 @@ from tidegate.controller.rollout import target
 _OURS = (
     *("ledger*", "agent.lock", "agent.wake", "hooks.log", "last-working-cluster.yaml", "layout.json"),
     *("pulse.json", "servers.json", "targets.json", "jobs-exported-until.json"),
-    *("history", "loads", "consoles", "rejected"),
+    *("history", "loads", "consoles", "rejected", "starts", "requeues"),
 )
 _COPIES_OF_THE_CONFIG = ("last-working-cluster.*", "layout.json", ".layout.json.new")
 

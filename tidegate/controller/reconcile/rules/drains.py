@@ -54,7 +54,8 @@ def take_over_reason(case: Case) -> Effects:
 def note_retired(case: Case) -> Effects:
     """A drain that an admin adds from now on is the admin's own."""
     told = [h for h, state in case.hosts.items() if state.told_to_power_down and not state.drained_by_admin]
-    told += [update.host for update in case.updates if update.kind in _POWERING_DOWN]
+    asap = {h for h, state in case.hosts.items() if state.told_to_power_down}  # our update may yet fail
+    told += [each.host for each in case.updates if each.kind in _POWERING_DOWN and each.host not in asap]
     if new := [host.number for host in told if host.number not in case.entry.retired]:
         yield replace(case.entry, retired=tuple(sorted({*case.entry.retired, *new})))
 
