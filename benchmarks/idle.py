@@ -1,7 +1,5 @@
 """What a cluster costs while nothing changes."""
 
-import importlib
-import importlib.util
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,6 +7,7 @@ from functools import partial
 
 from benchmarks.figures import Figure
 from benchmarks.rig import Rig, hostlist, until
+from functions.run.quiet import FULL_READ_SECONDS
 
 _DAY, _SYNC_EVERY, _CLEANUP_EVERY = 86_400, 60, 300
 _KINDS = ("reads", "writes")
@@ -73,16 +72,11 @@ def _costs(rig: Rig, up: int) -> dict[float, tuple[Counter[str], Counter[str]]]:
     return {_DAY / _SYNC_EVERY: (quiet_sync, full_sync), _DAY / _CLEANUP_EVERY: (quiet_cleanup, full_cleanup)}
 
 
-def _full_reads_a_day() -> float:
-    name = "functions.run.quiet"
-    return _DAY / importlib.import_module(name).FULL_READ_SECONDS if importlib.util.find_spec(name) else 0
-
-
 def day_of(rig: Rig, name: str, up: int, target: int | None = None) -> Iterator[Figure]:
     costs = _costs(rig, up)
     for kind, floor, most in (("reads", sum(costs), target), ("writes", None, None)):
         count = sum(
-            runs * quiet[kind] + _full_reads_a_day() * (full - quiet)[kind]
+            runs * quiet[kind] + _DAY / FULL_READ_SECONDS * (full - quiet)[kind]
             for runs, (quiet, full) in costs.items()
         )
         yield Figure(f"Firestore {kind} in an idle day, {name}", count, "", floor, most)

@@ -30,6 +30,7 @@ SLOW = (
     "tests/cli/test_trouble.py",
     "tests/deploy/",
     "tests/faults/test_histories.py",
+    "tests/faults/test_pace_mutants.py",
     "tests/faults/test_sweeps.py",
     "tests/local/test_firestore_and_pubsub.py",
     "tests/local/test_local_cluster.py",

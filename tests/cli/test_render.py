@@ -83,6 +83,8 @@ def test_settings_that_slurm_allows_once_are_merged_and_rendering_again_changes_
     )
     conf = render(STATIC, site)["cloud.conf"]
     assert conf.split("\n\n")[0].splitlines()[4:] == [
+        f"PrologSlurmctld={tmp_path}/out/tidegate-prolog",
+        f"EpilogSlurmctld={tmp_path}/out/tidegate-epilog",
         "SuspendRate=0",
         "SlurmctldParameters=user_resv_delete,power_save_interval=5,enable_configless",
         "PrivateData=jobs,cloud",

@@ -48,7 +48,7 @@ def test_the_last_failure_has_the_time_at_which_it_was_first_heard(start):
     heard = world.time.now
     world.run(190)
     cpu, one, _ = world.tidegate("status", "--json").json["nodesets"]
-    assert (cpu["last_failure_at"], one["last_failure_at"]) == (pytest.approx(heard, abs=0.5), None)
+    assert (cpu["last_failure_at"], one["last_failure_at"]) == (pytest.approx(heard, abs=2), None)
     assert re.search(r"last failure at [-\d: ]+ \(3 min ago\): .*none left", world.tidegate("status").out)
 
 

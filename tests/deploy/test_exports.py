@@ -71,7 +71,8 @@ class Controller:
     def tell(self, entries):
         with Ledger(self.state).open(self.cluster) as state:
             state.counter = max(state.counter, *(entry.stamp for entry in entries.values()))
-            state.entries |= {Node("cpu", number): entry for number, entry in entries.items()}
+            for number, entry in entries.items():
+                state.entries[Node("cpu", number)] = entry
 
     def admits(self, path=KEY):
         """After a step of the service."""

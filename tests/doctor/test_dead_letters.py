@@ -9,7 +9,7 @@ from shared.messages import Event, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
 from tests.support.lab import config
-from tidegate.local import pubsub, web
+from tidegate.local import backlog, web
 from tidegate.local.processes import wait_for
 
 DEAD = names.topic("my-project", "lab", "dead-letter")
@@ -42,7 +42,7 @@ def sent(cloud, run):
 
 @pytest.fixture
 def letters(run, monkeypatch):
-    monkeypatch.setattr(pubsub, "_LONGEST_PULL", 0.01)
+    monkeypatch.setattr(backlog, "_LONGEST_PULL", 0.01)
     return lambda *words: run("dead-letters", *words, "--wait=0")
 
 

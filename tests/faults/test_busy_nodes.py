@@ -43,7 +43,7 @@ def _timeout(output):
 
 @pytest.mark.parametrize(
     "garble",
-    [_timeout, lambda out: "", lambda out: out[:300], lambda out: out.partition("\n")[2]],
+    [_timeout, lambda out: "", lambda out: out[:-5], lambda out: out.partition("\n")[2]],
     ids=["time-out", "empty", "cut in a row", "cut between rows"],
 )
 def test_sinfo_gives_no_whole_answer_with_50_busy_vms(make_world, log_entries, garble):

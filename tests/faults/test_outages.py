@@ -66,7 +66,7 @@ def test_operations_in_the_dead_zone_stop_counting_against_the_bulk_limit(world,
 def test_a_launch_with_no_other_zone_outlasts_a_short_outage_and_is_told_of_a_long_one(world, kill):
     kill(world, A)
     told = world.slurm.submit("lab-one-0", seconds=1)
-    world.until(lambda: f"{A} cannot be reached" in told.comment, 170)
+    world.until(lambda: f"{A} cannot be reached" in told.comment, 175)  # 160 s, and one pause between looks
     world.until(lambda: told.state == "configuring")
     world.run(30)
     world.cloud.settings.unreachable_zones = []

@@ -97,7 +97,7 @@ def test_a_damaged_line_costs_only_itself_and_a_later_format_is_left_untouched(t
     journal.append(len(journal.read()), b'{"version": 2, "counter": 9}\n')
     content = journal.read()
     with pytest.raises(LedgerError, match="later release"), Ledger(tmp_path).open(CLUSTER) as state:
-        state.entries.clear()
+        del state.entries[Node("cpu", 0)]
     assert journal.read() == content
 
 
@@ -106,7 +106,8 @@ def test_the_file_is_rewritten_before_it_grows_large_and_keeps_everything(tmp_pa
     hook.record(ledger.journal, "resume", "lab-cpu-[0-499]", [], 1.0)
     for turn in range(40):
         with ledger.open(CLUSTER) as state:
-            state.entries |= {n: replace(e, text=f"{turn} {n}") for n, e in state.entries.items()}
+            for node, entry in state.entries.items():
+                state.entries[node] = replace(entry, text=f"{turn} {node}")
             expected = dict(state.entries)
     assert len(ledger.journal.read()) < 600_000
     assert entries(tmp_path) == expected
@@ -116,7 +117,7 @@ def test_a_change_that_fails_halfway_leaves_no_trace(tmp_path):
     ledger = Ledger(tmp_path)
     hook.record(ledger.journal, "resume", "lab-cpu-0", [], 1.0)
     with pytest.raises(ZeroDivisionError), ledger.open(CLUSTER) as state:
-        state.entries.clear()
+        del state.entries[Node("cpu", 0)]
         raise ZeroDivisionError
     with ledger.open(CLUSTER) as state:
         assert list(state.entries) == [Node("cpu", 0)]

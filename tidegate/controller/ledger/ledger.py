@@ -63,7 +63,7 @@ class _Line(BaseModel):
 
 
 class Entries(dict[Node, Entry]):
-    """It notes what is set or deleted, so that a small change to a large ledger costs little."""
+    """Only `[node] =` and `del` are saved. They are noted, so that a small change to a large ledger costs little."""
 
     def __init__(self) -> None:
         self.before: dict[Node, Entry | None] = {}
