@@ -17,7 +17,7 @@ def _run(name: str, repeats: int, sync_seconds: float) -> tuple[list[str], bool]
     case, found, failure, began = CASES[name], list[figures.Figure](), [], time.monotonic()
     rig.sleep(0)
     try:
-        with rig.start(case.size, 0 if case.every_sync else sync_seconds) as lab:
+        with case.start(case.size, 0 if case.every_sync else sync_seconds) as lab:
             for _ in range(repeats if case.repeated else 1):
                 found.extend(case.measure(lab))
     except Exception as error:

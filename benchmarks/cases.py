@@ -1,12 +1,14 @@
 """Every case, by its name. Each gets a local cloud of its own."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import cold, idle, memory, pace, quick, scale
+from benchmarks import batch_start, cold, idle, memory, pace, quick, scale
 from benchmarks.figures import Figure
-from benchmarks.rig import Rig
+from benchmarks.rig import Rig, start
+from tidegate.local.slurm import missing_programs
 
 _Measure = Callable[[Rig], Iterable[Figure]]
 
@@ -17,13 +19,14 @@ class Case(NamedTuple):
     repeated: bool = False
     timed: bool = True  # so it runs alone
     every_sync: bool = False  # otherwise `Rig.prepare` thins them out
+    start: Callable[[int, float], AbstractContextManager[Rig]] = start
 
 
 def _with_every_sync(measure: _Measure) -> Case:
     def counts(rig: Rig) -> Iterator[Figure]:
         for figure in measure(rig):
             if figure.unit != "s":
-                yield figure._replace(name=f"{figure.name}, with 2 s syncs")
+                yield figure._replace(name=f"{figure.name}, with 2 s syncs", target=None)
 
     return Case(counts, timed=False, every_sync=True)
 
@@ -41,6 +44,7 @@ CASES = {
     "preemption": Case(quick.preemption, repeated=True),
     "hook_cost": Case(quick.hook_cost, repeated=True),
     "cold_start": Case(cold.start, repeated=True),
+    "batch_start": Case(batch_start.after_joining, size=20, repeated=True, start=batch_start.site),
     "steady_sync": Case(idle.steady_sync),
     **{
         f"{word}_{size}": Case(partial(scale.of, step=step), size)
@@ -58,3 +62,5 @@ CASES = {
     "slow_node_raw": _with_every_sync(pace.slow_node),
     "suspends_raw": _with_every_sync(pace.suspends),
 }
+if missing_programs():
+    del CASES["batch_start"]

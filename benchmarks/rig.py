@@ -1,4 +1,4 @@
-"""`tidegate local` with no Slurm, and the ways to drive and watch it."""
+"""`tidegate local`, and the ways to drive and watch it."""
 
 import contextlib
 import json
@@ -71,22 +71,28 @@ def peak_mb(pid: int) -> float:
 
 
 @contextlib.contextmanager
-def start(size: int, sync_seconds: float) -> Iterator["Rig"]:
+def local(config: str, sync_seconds: float, *flags: str) -> Iterator["Rig"]:
     with tempfile.TemporaryDirectory(prefix="tidegate-bench-") as name:
         folder = Path(name)
-        (folder / "cluster.yaml").write_text(CONFIG.format(size=size))
-        command = [sys.executable, "-m", "tidegate", "local", "--dir=.", "--slurm=none"]
+        (folder / "cluster.yaml").write_text(config)
+        command = [sys.executable, "-m", "tidegate", "local", "--dir=.", *flags]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
             try:
                 until(lambda: (folder / "ready.json").exists() or process.poll() is not None)
                 rig = Rig(folder, process.pid, sync_seconds)
                 rig.ask("/settings", **SETTINGS)
-                rig.resume(hostlist([0]))  # warms every connection
-                rig.settle(up=1)
-                rig.empty(hostlist([0]))
                 yield rig
             finally:
                 process.terminate()
+
+
+@contextlib.contextmanager
+def start(size: int, sync_seconds: float) -> Iterator["Rig"]:
+    with local(CONFIG.format(size=size), sync_seconds, "--slurm=none") as rig:
+        rig.resume(hostlist([0]))  # warms every connection
+        rig.settle(up=1)
+        rig.empty(hostlist([0]))
+        yield rig
 
 
 class Rig:

@@ -13,7 +13,7 @@ def launching(plan: Plan) -> list[dict[Node, Launch]]:
     """The nodes of each job of several that Slurm has not been given machines for."""
     jobs: dict[tuple[int, int], dict[Node, Launch]] = defaultdict(dict)
     for node, record in plan.records.items():
-        if (launch := record.launch) and (launch.peers or launch.stage is Stage.WAITING) and record.want.job:
+        if record.want.job and (launch := record.launch) and (launch.peers or launch.stage is Stage.WAITING):
             jobs[record.want.stamp, record.want.job][node] = launch
     return [job for job in jobs.values() if len(job) > 1 or next(iter(job.values())).peers]
 

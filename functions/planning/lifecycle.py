@@ -35,23 +35,26 @@ def is_kept_early(attempt: Attempt, launch: Launch) -> bool:
 def advance_all(plan: Plan, facts: Facts) -> dict[Node, NodeMachines]:
     """Nodes that have no machine, and differ only in their jobs, all fare like the first of them."""
     sizes = {name: each.size for name, each in facts.cluster.nodesets.items() if each.hosts == 1}
-    firsts: dict[tuple[object, ...], tuple[NodeMachines, Record, bool, bool]] = {}
+    firsts: dict[tuple[object, ...], tuple[NodeMachines, Record | None, bool, bool]] = {}
     found, records = {}, plan.records
-    for node, (want, launch, attempt, machine, fence, doubt) in list(records.items()):
+    for node, old in records.items():
+        want, launch, attempt, machine, fence, doubt = old
         if machine or fence or node in facts.machines or node.number >= sizes.get(node.nodeset, 0):
             found[node] = advance(node, plan, facts)
             continue
         key = node.nodeset, want.stamp, want.floor, launch, attempt, doubt
         if first := firsts.get(key):
             found[node], record, waits, watches = first
-            records[node] = record if record.want is want else Record(want, *record[1:])
+            if record:
+                records[node] = record if record.want is want else Record(want, *record[1:])
             if waits:
                 plan.waiting.add(node)
             if watches:
                 plan.watching.add(node)
         else:
             found[node] = advance(node, plan, facts)
-            firsts[key] = found[node], records[node], node in plan.waiting, node in plan.watching
+            changed = records[node] if records[node] != old else None
+            firsts[key] = found[node], changed, node in plan.waiting, node in plan.watching
     return found
 
 

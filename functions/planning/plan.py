@@ -21,7 +21,9 @@ def make(records: Mapping[Node, Record], facts: Facts) -> Plan:
         launches.begin(ready, plan, facts)
         jobs.keep_together(plan)
     tpu_locks.hold(plan, facts)
-    told = (feedback.about(node, plan.records[node], own, facts) for node, own in found.items())
+    told = (
+        feedback.about(n, plan.records[n], own, facts) for n, own in found.items() if n not in plan.crowded
+    )
     plan.feedback = [item for item in told if item]
     return plan
 

@@ -119,11 +119,12 @@ def _listed(facts: Facts) -> list[Machine]:
 
 def _store(reading: Reading, plan: Plan) -> _Stored:
     snapshot, _, facts, pages = reading
-    changed = {n: r for n, r in plan.records.items() if r != snapshot.records.get(n, BLANK)}
+    stored = snapshot.records
+    changed = {n: r for n, r in plan.records.items() if r is not (old := stored.get(n, BLANK)) and r != old}
     wrote = snapshot.save(changed, plan.in_flight, plan.shortages, pages)
     lost = {n: r.launch for n, r in changed.items() if r.launch and r.launch.stage is Stage.LOST}
     for node, launch in lost.items():
-        if snapshot.records.get(node, BLANK).launch != launch:
+        if stored.get(node, BLANK).launch != launch:
             logs.warning("a machine was lost", node=node.name(facts.cluster.name), text=launch.error)
     return _Stored(
         changed.keys(), wrote, bool(lost) or any(e.outcome.name_clash for e in facts.endings.values())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from functions.model.machines import Listing, Machine, Outcome, Phase
-from functions.model.records import BLANK, Attempt, Record
+from functions.model.records import BLANK, Attempt, Record, Stage
 from functions.planning import limits, tpu_locks, wants
 from functions.planning.facts import Ending, Facts, all_kinds, open_attempts
 from functions.run.operations import Members, Operations
@@ -122,6 +122,13 @@ class Observer:
         services, survey, cluster = self._services, self._survey, self._services.cluster
         survey.reads = {}
         known = set() if progress.watching else survey.known - unsure
+        if not progress.watching and survey.is_recent(services.clock.now()):
+            # Launches that were handed over. If one had got a machine since that listing, its record would say so.
+            vms = {name for name, each in cluster.nodesets.items() if each.machine_kind == "vm"}
+            unknown = (
+                (node, records[node]) for node in records.keys() - known - unsure if node.nodeset in vms
+            )
+            known.update(node for node, record in unknown if _only_waits(record) and not survey.has(node))
         # While a bulk create runs, what it has made so far decides nothing.
         needed = {
             node: record
@@ -224,3 +231,8 @@ def _with_neighbours(records: Mapping[Node, Record]) -> dict[Node, Record]:
     """A launch prefers the zone of a machine that its job already has."""
     beside = {Node(node.nodeset, each.want.beside) for node, each in records.items() if each.want.beside >= 0}
     return dict.fromkeys(beside, BLANK) | dict(records)
+
+
+def _only_waits(record: Record) -> bool:
+    want, launch, attempt, machine, fence, _ = record
+    return bool(want.up and launch and launch.stage is Stage.WAITING and not (attempt or machine or fence))

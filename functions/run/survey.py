@@ -1,5 +1,6 @@
 """What machines a run's nodes have: from a listing, or, where that is less work, from reading each by its name."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -14,6 +15,7 @@ from shared.nodes import Node
 
 PAGE = 500
 _FEW_DELETED = 64
+_RECENT = 5.0
 
 Reads = dict[Place, Machine | None]
 
@@ -53,6 +55,7 @@ class Survey:
         self.known: set[Node] = set()  # their machines have been read, and may be taken as they were
         self.ever_listed: set[str] = set()
         self.reads: Reads = {}  # of this round
+        self._listed_at = -math.inf  # all VMs, with no zone missing
         self._found: dict[Kind, dict[Node, Sequence[Machine]]] = defaultdict(dict)
 
     def machines(self) -> dict[Node, Sequence[Machine]]:
@@ -66,8 +69,14 @@ class Survey:
         found = self._found[ref.kind if ref else "vm"].get(node, ())
         return any(not ref or each.ref.id == ref.id for each in found)
 
+    def is_recent(self, now: float) -> bool:
+        return now < self._listed_at + _RECENT
+
     def list(self, services: Services, kinds: Collection[Kind]) -> None:
+        now = services.clock.now()
         for kind, listing in list_all(services, kinds).items():
+            if kind == "vm":
+                self._listed_at = now if listing.complete else -math.inf
             self.listings[kind], self._found[kind] = listing, {}
             self._add(listing.machines)
             self.ever_listed.update(machine.ref.id for machine in listing.machines)

@@ -91,9 +91,9 @@ class Snapshot:
             tied |= more
         return tied
 
-    def _spanned(self, nodes: Iterable[Node]) -> set[str]:
+    def _spanned(self, nodes: set[Node]) -> set[str]:
         spans: set[tuple[str, int, int]] = set()
-        bound = ((node.nodeset, record) for node in nodes if (record := self._bound.get(node)))
+        bound = ((node.nodeset, record) for node, record in self._bound.items() if node in nodes)
         for nodeset, launch, attempt in {(name, record.launch, record.attempt) for name, record in bound}:
             spans.update(launch.peers if launch else (), [(nodeset, *attempt.span)] if attempt else ())
         return {
@@ -190,10 +190,17 @@ def _ties(record: Record) -> list[object]:
     return [*ties, (record.launch.stamp, record.want.job)] if record.launch and record.launch.peers else ties
 
 
-@lru_cache(maxsize=512)  # each round reads again what it has mostly seen before
+@lru_cache(maxsize=512)
+def _interned(value: Any) -> Any:
+    """The many blocks of one launch or attempt then hold one object, which is far quicker to compare."""
+    return value
+
+
+@lru_cache(maxsize=1_024)  # each round reads again what it has mostly seen before
 def _decode(nodeset: str, data: str) -> Mapping[Node, Record]:
     block = _Block.model_validate_json(data)
     wants = dict(spread(nodeset, block.want))
-    others = (block.launch, block.attempt, block.machine, block.fence, block.doubt)
+    shared = ([(*run[:2], _interned(run[2])) for run in runs] for runs in (block.launch, block.attempt))
+    others: tuple[Any, ...] = (*shared, block.machine, block.fence, block.doubt)
     columns = (map(dict(spread(nodeset, runs)).get, wants) for runs in others)
     return dict(zip(wants, map(_new_record, zip(wants.values(), *columns, strict=True)), strict=True))

@@ -32,6 +32,8 @@ from tidegate.controller.slurm.settings import Settings
 from tidegate.controller.usage import machine_log
 
 _KEPT_FILES = 50
+# More nodes than Google creates at a time go in one event with those of the next hooks, or their runs would compete.
+_MANY, _GATHERINGS = 8_000, 4
 _KEEP_WARM_EVERY = 300.0  # Google may end an instance that has been idle for 15 minutes
 _HISTORY_LAGS = 30.0  # at most, behind the heartbeat
 
@@ -118,15 +120,18 @@ class Agent:
 
     def publish_changes(self) -> None:
         """It looks only at what has changed, so it takes no longer in a large cluster."""
-        with self._ledger.open(self.cluster) as state:
-            self._unsettled |= state.touched
-            state.touched = set()
-            published, since, whole = self._published, state.known_since, set(state.whole)
-            entries = {n: e for n in self._unsettled if (e := state.entries.get(n))}
-            failed = {n: e for n, e in entries.items() if e.report and state.is_unconfirmed(e)}
+        for _ in range(_GATHERINGS):
+            with self._ledger.open(self.cluster) as state:
+                self._unsettled |= state.touched
+                state.touched = set()
+                published, since, whole = self._published, state.known_since, set(state.whole)
+                entries = {n: e for n in self._unsettled if (e := state.entries.get(n))}
+                failed = {n: e for n, e in entries.items() if e.report and state.is_unconfirmed(e)}
+            new = {n: e for n, e in entries.items() if not e.report and e.stamp != published.get(n, 0)}
+            changed = self._guard.trusted(new)
+            if len(changed) <= _MANY or not self._ledger.is_behind():
+                break
         self._ask_again(failed if since else {}, since)
-        new = {n: e for n, e in entries.items() if not e.report and e.stamp != published.get(n, 0)}
-        changed = self._guard.trusted(new)
         known = self._details.wants(self.cluster, changed, self._entries, whole) if changed else {}
         kinds: tuple[tuple[EventKind, bool], ...] = (("resume", True), ("suspend", False))
         for kind, up in kinds:

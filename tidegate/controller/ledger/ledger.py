@@ -137,6 +137,10 @@ class Ledger:
         self._size, self._tail = 0, b""  # of what has been read
         self._compact_size = 0
 
+    def is_behind(self) -> bool:
+        """Whether a hook has written since the ledger was last open."""
+        return bool(self.journal.read(self._size))
+
     def peek(self, cluster: Cluster) -> LedgerState:
         """For a reader in a process of its own: it needs no lock, and no right to write."""
         self._catch_up(cluster)
