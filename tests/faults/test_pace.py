@@ -7,10 +7,13 @@ from unittest import mock
 import pytest
 
 from functions.model.errors import Cause, CloudError
-from shared.messages import Event, decode_feedback, encode_event
+from shared.messages import Event, decode_event, decode_feedback, encode_event
 from shared.nodes import Node
 from shared.stamps import Want
 from tests.simulation.world import Losing
+from tidegate.controller import hook
+from tidegate.controller.agent import agent
+from tidegate.controller.reconcile.stamp_guard import StampGuard
 from tidegate.local.scenario import ApiError
 
 CREATE = 30
@@ -380,3 +383,30 @@ def test_twelve_suspends_are_awaited_by_one_run_with_few_listings(site, size):
     assert world.runs["suspend"] == 1
     world.until(lambda: not world.status().nodes, 60)
     assert world.calls("aggregatedList") <= 20
+
+
+@pytest.mark.parametrize(("later", "listings"), [(1, 2), (10, 3)])
+def test_a_launch_that_is_handed_over_is_judged_by_the_last_listing_only_if_that_is_recent(
+    site, later, listings
+):
+    world = site(rest="limits: {bulk_operations: 1}")
+    jobs = submit(world, [100, 100], every=later)
+    world.run(3)
+    assert methods(world)["aggregatedList"] == listings
+    until_running(world, jobs, 3 * CREATE)
+
+
+def test_a_very_large_resume_is_sent_with_the_hook_calls_that_come_while_it_is_read(site, monkeypatch):
+    world, trusted, late = site(), StampGuard.trusted, ["lab-cpu-[3-4]"]
+
+    def slowly(self, entries):
+        if entries and late:
+            hook.record(world.journal, "resume", late.pop(), [], world.controller_time())
+        return trusted(self, entries)
+
+    monkeypatch.setattr(agent, "_MANY", 2)
+    monkeypatch.setattr(StampGuard, "trusted", slowly)
+    hook.record(world.journal, "resume", "lab-cpu-[0-2]", [], world.controller_time())
+    world.controller.agent.publish_changes()
+    sent = [decode_event("lab", data) for channel, data in world.published if channel == "resume"]
+    assert [len(each.wants) for each in sent] == [5]
