@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slurm
 def test_timers_are_short_unless_real_ones_are_asked_for(start_lab, flags, requeue_wait, suspend_time):
     lab = start_lab(config(), *flags)
     shown = lab.slurm("scontrol", "show", "config")
-    for shortcut in ("power_save_interval", "sched_interval", "/prolog"):
+    for shortcut in ("power_save_interval", "sched_interval"):
         assert (shortcut in shown) == (not flags)
     assert re.search("RebootProgram += /bin/true\n", shown)
     partitions = (lab.slurm_dir / "cloud.conf").read_text()

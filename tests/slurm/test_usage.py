@@ -31,7 +31,8 @@ def test_a_job_that_the_agent_never_saw_comes_from_sacct_or_is_unknown(start_lab
     lab.until(lambda: "UP" in lab.slurm("scontrol", "ping", check=False))
     lab.post("/settings", create_s=3)  # Slurm moves a job's start when its node has booted
     seen = lab.running_job()
-    lab.until(lambda: job_log.running(lab.ledger.parent))
+    # Slurm counts whole seconds, so a shorter job could have no time at all.
+    lab.until(lambda: any(job.end >= job.start + 2 for job in job_log.running(lab.ledger.parent)))
     with lab.frozen("agent"):
         (lab.folder / f"end-{seen}").touch()
         unseen = lab.slurm("sbatch", "--parsable", "--wait", "--wrap", "sleep 3")
