@@ -35,7 +35,9 @@ def close(attempt: Attempt, nodes: Sequence[Node], ending: Ending, plan: Plan, f
     too_many = cause in (Cause.CAPACITY, Cause.QUOTA) or (cause is Cause.INVALID and outcome.undone > 0)
     split = unfair or (attempt.shared and too_many)
     throttled = cause is Cause.THROTTLED and attempt.offer.in_bulk and not attempt.singly
-    queues = throttled and shortages.lower_bulk_limit(plan, facts)
+    queues = (
+        throttled and nodes[0].nodeset in facts.cluster.nodesets and shortages.lower_bulk_limit(plan, facts)
+    )
     # A job's nodes move to the next offer together, so that they stay in one zone.
     clashing = {_job(node, records[node], attempt) for node in ending.name_taken}
 

@@ -91,6 +91,8 @@ def _kinds_of(cluster: Cluster, node: Node, record: Record) -> set[Kind]:
     """Where to look for the node's machines. The record knows even when the config has moved on."""
     nodeset = cluster.nodesets.get(node.nodeset)
     kinds: set[Kind] = {nodeset.machine_kind if nodeset else "vm"}
+    if not nodeset:
+        kinds.update(each.machine_kind for each in cluster.nodesets.values())
     if record.machine:
         kinds.add(record.machine.kind)
     if record.attempt:

@@ -8,9 +8,6 @@ from functions.model.errors import Cause, CloudError
 from functions.planning.facts import Reply, Send
 from functions.run.services import Services
 
-# An attempt whose nodeset has left the config cannot be sent again, only looked for. These many looks take
-# longer than any function that could still send it can live.
-_SENDS_TO_OUTLAST_A_FUNCTION = 45
 _SENDS_TO_PREPARE = 150  # about five minutes
 
 
@@ -37,11 +34,11 @@ def _earlier(services: Services, send: Send) -> str | CloudError | None:
 
 
 def _obstacle(services: Services, send: Send) -> CloudError | None:
+    """Like a throttled send, this one has no effect, and ends the attempt once no earlier one can land."""
     nodeset = services.cluster.nodesets.get(send.nodes[0].nodeset)
     if nodeset and nodeset.machine_kind == send.attempt.offer.kind:
         return None
-    cause = Cause.INVALID if send.attempt.sends > _SENDS_TO_OUTLAST_A_FUNCTION else Cause.TRANSIENT
-    return CloudError(cause, "the nodeset has left cluster.yaml")
+    return CloudError(Cause.THROTTLED, "the nodeset has left cluster.yaml")
 
 
 def _send(services: Services, lane: Sequence[Send]) -> Sequence[str | CloudError]:

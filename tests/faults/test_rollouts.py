@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.histories import play
 from tests.simulation.promises import Broken
 from tests.simulation.world import CONFIG, World
 from tidegate.controller.rollout import draining
@@ -42,3 +43,21 @@ def test_cold_functions_and_a_new_agent_keep_the_last_working_config(world):
     world.start_agent()
     world.running_job("lab-cpu-0")
     assert [machine.zone for machine in world.machines()] == ["us-central1-f"]
+
+
+def test_a_static_node_that_an_admin_has_drained_does_not_hold_up_its_change():
+    static = CONFIG.replace("dynamic_nodes: 3", "dynamic_nodes: 2, static_nodes: 1")
+    with World(static, changing=True) as world:
+        world.until(lambda: world.slurm.nodes["lab-cpu-0"].state == "idle")
+        world.slurm.update("lab-cpu-0", "drain", "bad disk")
+        world.run(20)
+        world.rollouts.apply(static.replace("c2-standard-4", "c2-standard-8"))
+        world.until(lambda: not world.machines(), 200)
+        world.run(100)
+        node = world.slurm.nodes["lab-cpu-0"]
+        assert (node.reason, "drain" in node.flags) == ("bad disk", True)
+
+
+@pytest.mark.parametrize("seed", [2927, 4519], ids=["a policy that is being made", "a forgotten TPU"])
+def test_a_nodeset_that_is_removed_under_its_launch_leaves_nothing(seed):
+    play(seed)

@@ -30,6 +30,7 @@ RULES: Sequence[tuple[Situation, Callable[[Case], Effects]]] = (
     ("wanted", boot.give_up_on_deserted),
     ("wanted", boot.give_up_on_joining),
     ("wanted", faults.retire),
+    ("wanted", faults.retire_drained),
     ("wanted", boot.give_address),
     ("wanted", boot.power_up_whole_slice),
     ("any", faults.recover),

@@ -84,6 +84,13 @@ def retire(case: Case) -> Effects:
             yield SlurmUpdate(UpdateKind.RETIRE, host, f"{OUR_REASON}{why}")
 
 
+def retire_drained(case: Case) -> Effects:
+    """Slurm never powers down a static node, so one that an admin has drained would hold up a change for ever."""
+    for host, state in case.hosts.items() if case.context.leaving else ():
+        if state.running and state.drained_by_admin and not (state.has_job or state.told_to_power_down):
+            yield SlurmUpdate(UpdateKind.POWER_DOWN, host)
+
+
 def _why_retire(case: Case, state: NodeState) -> str:
     entry, context = case.entry, case.context
     if state.running and (entry.report == "double" or case.swapped):
