@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from shared import nodes
 from shared.config.model import Cluster
-from shared.names import CLUSTER_LABEL, NODESET_LABEL
+from shared.names import CLUSTER_LABEL, GENERATION_LABEL, NODESET_LABEL
 from shared.nodes import Node
 
 # What follows `tg-CLUSTER-` in the name of each kind of thing that cannot have labels.
@@ -23,7 +23,10 @@ def node_of(cluster: Cluster, name: str, labels: Mapping[str, str]) -> Node | No
         return node
     # The console offers lab-cpu-0-1 as the name for a copy of lab-cpu-0.
     shorter = (nodes.parse(cluster.name, name[: dash.start()]) for dash in _AFTER_A_NUMBER.finditer(name))
-    return None if any(each and each.nodeset in cluster.nodesets for each in shorter) else node
+    unlike_ours = GENERATION_LABEL not in labels
+    return (
+        None if any(each and (unlike_ours or each.nodeset in cluster.nodesets) for each in shorter) else node
+    )
 
 
 def node_of_disk(cluster: Cluster, name: str, labels: Mapping[str, str]) -> Node | None:

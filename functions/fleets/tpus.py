@@ -64,7 +64,7 @@ def _failure(status: Json) -> CloudError:
 
 class Tpus:
     def __init__(self, tpu: Api, compute: Api, cluster: Cluster, destroying: bool = False) -> None:
-        """When `destroying`, it looks for queued resources and preserves nothing, whatever the file says."""
+        """When `destroying`, it preserves nothing, whatever the file says."""
         self._tpu = tpu
         self._compute = compute
         self._cluster = cluster
@@ -87,8 +87,16 @@ class Tpus:
                 unreachable.update(map(last_part, page.get("unreachable", ())))
                 yield from page.get(collection, ())
 
-        queues = any(each.kind == "tpu" and each.queue_seconds for each in self._cluster.nodesets.values())
-        requests = list(map(_as_node, listed("queuedResources"))) if queues or self._destroying else []
+        try:
+            requests = list(map(_as_node, listed("queuedResources")))
+        except CloudError as error:
+            # Any that a cluster has without asking for them are left from an earlier config.
+            queues = any(
+                each.kind == "tpu" and each.queue_seconds for each in self._cluster.nodesets.values()
+            )
+            if error.passing or queues or self._destroying:
+                raise
+            requests = []
         # Once a queued resource has its node, that speaks for both.
         machines = (self._machine(each) for each in (*requests, *listed("nodes")) if self._is_ours(each))
         by_place = {(each.ref.zone, each.ref.name): each for each in machines}

@@ -22,6 +22,7 @@ from shared.nodes import Node
 
 RUN_SECONDS = 450.0  # leaves the last round of calls time to end inside a 540 s function
 _LAST_SYNC = 70.0  # so long before that a run gives up its leases, and a sync comes in time to take over
+_TO_STORE = 10.0  # so much longer it goes on, if it would otherwise lose the replies to its creates
 _STORE_TRIES = 6
 
 
@@ -47,7 +48,7 @@ def converge(services: Services, task: Task) -> Result:
     progress = Progress.start(task, clock.now())
     machines, touched, absent, disks_suspected = list[Machine](), set[Node](), set[str](), False
     conflicts = failures = 0
-    while (began := clock.now()) < progress.began + RUN_SECONDS:
+    while (began := clock.now()) < progress.began + RUN_SECONDS + _TO_STORE * bool(progress.calls.replies):
         try:
             reading = observer.read(progress)
             plan = planner.make(reading.records, facts := reading.facts)

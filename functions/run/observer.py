@@ -39,6 +39,7 @@ class Observer:
         self._survey = Survey()
         self._unread: set[str] = set()
         self._leaving: set[str] = set()
+        self._members: Members = {}  # of the last round
 
     def read(self, progress: Progress) -> Reading:
         task, everything = self._task, progress.scope is None
@@ -54,7 +55,7 @@ class Observer:
             wants.merge(records, task.wants, is_sync, task.asked.published, now)
 
         members = open_attempts(records)
-        unsure = self._take_endings(members, records, progress)
+        unsure = self._take_endings(members, records, progress) | self._orphaned(members, records, progress)
         self._look(records, unsure, whole, snapshot.pages, progress)
         facts = self._facts(records, members, progress.calls)
 
@@ -116,14 +117,22 @@ class Observer:
         )
         return unsure
 
+    def _orphaned(self, members: Members, records: Mapping[Node, Record], progress: Progress) -> set[Node]:
+        """The nodes of attempts that have gone with no end that this run has seen, as when Firestore is emptied."""
+        last, self._members = self._members, members
+        known = {each.id for each in members} | self.operations.outcomes.keys()
+        if not progress.calls.replies.keys() <= known:
+            return set(records)
+        return {node for each, nodes in last.items() if each.id not in known for node in nodes}
+
     def _look(
         self, records: Mapping[Node, Record], unsure: set[Node], whole: bool, pages: int, progress: Progress
     ) -> None:
         services, survey, cluster = self._services, self._survey, self._services.cluster
         survey.reads = {}
         known = set() if progress.watching else survey.known - unsure
-        if not progress.watching and survey.is_recent(services.clock.now()):
-            # Launches that were handed over. If one had got a machine since that listing, its record would say so.
+        if known and len(records) > len(known) + PAGE and survey.is_recent(services.clock.now()):
+            # Many launches that were handed over. If one had got a machine since that listing, its record would say so.
             vms = {name for name, each in cluster.nodesets.items() if each.machine_kind == "vm"}
             unknown = (
                 (node, records[node]) for node in records.keys() - known - unsure if node.nodeset in vms

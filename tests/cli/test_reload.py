@@ -171,7 +171,7 @@ def test_where_no_one_reloads_slurm_no_node_is_drained(tmp_path):
     transition = Rollout(tmp_path)
     for text in (CONFIG, SMALLER):
         transition.config = text.encode()
-        assert transition.leaving(0) == {}
+        assert not transition.leaving(0)
 
 
 def test_the_service_restarts_slurmctld_through_systemd_and_leaves_the_state_folder_to_its_owner(tmp_path):

@@ -30,3 +30,19 @@ def test_a_history_follows_from_its_seed_alone(log_entries):
     play(17)
     assert len(once) > 50
     assert messages() == once * 2
+
+
+RARE = {
+    2927: "a nodeset is removed while its placement policy is being made",
+    4519: "a TPU nodeset is removed, and Firestore is emptied",
+    5542: "a run's time is up just as it has sent a create",
+    7514: "a restored ledger says that a node was to power down",
+    8268: "a queued resource outlives its nodeset and its record",
+    8388: "a machine has the name of a copy, and its nodeset is removed",
+    9650: "Firestore is emptied under a run that waits for a create",
+}
+
+
+@pytest.mark.parametrize("seed", RARE, ids=RARE.values())
+def test_the_promises_hold_in_a_rare_history(seed):
+    _play(seed)

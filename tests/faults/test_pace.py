@@ -386,11 +386,11 @@ def test_twelve_suspends_are_awaited_by_one_run_with_few_listings(site, size):
 
 
 @pytest.mark.parametrize(("later", "listings"), [(1, 2), (10, 3)])
-def test_a_launch_that_is_handed_over_is_judged_by_the_last_listing_only_if_that_is_recent(
+def test_a_large_launch_that_is_handed_over_is_judged_by_the_last_listing_only_if_that_is_recent(
     site, later, listings
 ):
     world = site(rest="limits: {bulk_operations: 1}")
-    jobs = submit(world, [100, 100], every=later)
+    jobs = submit(world, [100, 510], every=later)
     world.run(3)
     assert methods(world)["aggregatedList"] == listings
     until_running(world, jobs, 3 * CREATE)

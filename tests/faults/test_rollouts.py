@@ -1,8 +1,9 @@
 """cluster.yaml changes under running jobs, and reaches the functions, the agent and Slurm by itself."""
 
+import re
+
 import pytest
 
-from tests.simulation.histories import play
 from tests.simulation.promises import Broken
 from tests.simulation.world import CONFIG, World
 from tidegate.controller.rollout import draining
@@ -58,6 +59,24 @@ def test_a_static_node_that_an_admin_has_drained_does_not_hold_up_its_change():
         assert (node.reason, "drain" in node.flags) == ("bad disk", True)
 
 
-@pytest.mark.parametrize("seed", [2927, 4519], ids=["a policy that is being made", "a forgotten TPU"])
-def test_a_nodeset_that_is_removed_under_its_launch_leaves_nothing(seed):
-    play(seed)
+@pytest.mark.parametrize("loses_ledger", [False, True])
+@pytest.mark.parametrize("hosts", ["0", "1", "[0-1]"])
+@pytest.mark.parametrize(
+    ("old", "new"), [("v3-16", "v3-8"), ("v3-8", "v3-16"), ("v3-16", "v3-32"), ("v3-16", None)]
+)
+def test_a_job_keeps_its_slice_while_the_nodeset_gets_other_slices_or_goes(old, new, hosts, loses_ledger):
+    before = CONFIG.replace("v3-16", old)
+    after = CONFIG.replace("v3-16", new or old).replace("dynamic_nodes: 2", "dynamic_nodes: 4")
+    with World(before, changing=True) as world:
+        job = world.running_job(f"lab-tpu-{hosts}", seconds=400)
+        machines = world.machines()
+        world.rollouts.apply(after if new else re.sub(r"  tpu: .*\n|, tpu(?=])", "", before))
+        world.run(65)
+        if loses_ledger:
+            world.set_ledger()
+        world.run(200)
+        assert (job.state, job.requeues, world.machines()) == ("running", 0, machines)
+        world.promises.settle()
+        if new:
+            world.running_job("lab-tpu-3")
+            assert [machine.machine_type for machine in world.machines()] == [new]

@@ -17,7 +17,7 @@ def take(state: LedgerState, cluster: Cluster, feedback: Feedback, asked_at: flo
     if kind == "ahead":
         if (entry.stamp < feedback.stamp or not entry.stamp) and feedback.stamp < MAX_BELIEVED:
             state.counter = max(state.counter, feedback.stamp)
-            state.entries[node] = replace(entry, stale=True)
+            state.entries[node] = replace(entry, stale=True, retired=())
         return
     if not entry.stamp or feedback.stamp != entry.stamp or kind == "console" or entry.up == (kind == "gone"):
         return

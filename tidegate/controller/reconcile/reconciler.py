@@ -18,6 +18,7 @@ from tidegate.controller.history.events import History, HistoryEvent
 from tidegate.controller.ledger import limits, pauses
 from tidegate.controller.ledger.entries import Entry
 from tidegate.controller.ledger.ledger import Ledger, LedgerState
+from tidegate.controller.reconcile import slices
 from tidegate.controller.reconcile.decisions import Decision, compare
 from tidegate.controller.reconcile.rules import boot
 from tidegate.controller.reconcile.rules.case import Context, Finding
@@ -58,7 +59,7 @@ class Reconciler:
         self._updates = updates
         self._history = history
         self._rollout = rollout
-        self._leaving: Mapping[Node, Node] = {}
+        self._leaving: set[Node] = set()
         self._jobs = jobs
         self._interactive: dict[Node, bool] = {}
         self._named: tuple[float, Collection[Node]] = -math.inf, ()
@@ -79,7 +80,7 @@ class Reconciler:
         with self._ledger.open(cluster) as state:
             before = dict(state.entries)
             state.follow(self._clock.now())
-        self._leaving = self._while_safe(self._rollout.leaving) or {}
+        self._leaving = self._while_safe(self._rollout.leaving) or set()
         if (
             not before
             and not self._leaving
@@ -105,6 +106,7 @@ class Reconciler:
         paused_by_admin = {node: each for node, each in snapshot.items() if each.paused_by_admin}
         with self._ledger.open(cluster) as state:
             self._pauses = pauses.restore(state, paused_by_admin, self._pauses)
+            slices.regroup(cluster, state, self._rollout.earlier)
             seen = state.detached()
         # With the ledger closed, since hooks and resumes would wait for it.
         decisions = self._judge_all(cluster, seen, before, snapshot, lacked)
@@ -149,10 +151,12 @@ class Reconciler:
         lacked: Collection[Node],
     ) -> dict[Node, Decision]:
         now = self._clock.now()
-        leads = _notable(cluster, state, snapshot, now, self._beyond)
-        for host in self._leaving.keys() & snapshot.keys():
-            lead = cluster.lead(host) if cluster.nodeset_of(host) else self._leaving[host]
-            leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
+        earlier = self._rollout.earlier
+        leads = _notable(cluster, state, snapshot, now, self._beyond) - earlier.keys()
+        for host in self._leaving & snapshot.keys():
+            lead = earlier.get(host) or (cluster.lead(host) if cluster.nodeset_of(host) else host)
+            if host in earlier or lead not in earlier:
+                leads.add(lead if host in state.entry(cluster, lead).host_nodes(lead) else host)
         health = [(key, h, now < h.paused_until, now < h.cool_until) for key, h in state.health.items()]
         context = cluster, state.known_since, self._leaving, self._beyond, health
         skipped = self._skips.among(state.entries, snapshot, context, now)

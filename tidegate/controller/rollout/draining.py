@@ -27,16 +27,24 @@ class Rollout:
         self._current: RolloutTarget | None = None
         self._changes: list[tuple[bytes, Cluster, set[Node]]] = []
         self._changed_at = self._written_at = 0.0
+        self.earlier: dict[
+            Node, Node
+        ] = {}  # the nodes that keep an earlier definition, each with its first host
 
-    def leaving(self, now: float) -> dict[Node, Node]:
-        """The nodes to drain, each with its machine's first host."""
+    def leaving(self, now: float) -> set[Node]:
+        """The nodes to drain."""
         if not self.config or not loaded_report.read_all(self._state_dir):
-            return {}
+            return set()
         current = self._catch_up(now)
         if current.released and loaded_report.have(self._state_dir, current.digest, now):
             current = self._write(current.model_copy(update={"released": ""}), self._written_at)
-        released = {node: node for node in nodes.expand(current.cluster.name, current.released)}
-        return released | {node: old.lead(node) for _, old, changed in self._changes for node in changed}
+        new = self._target.cluster
+        resliced = {name for _, old, changed in self._changes for name in _resliced(old, new, changed)}
+        return {
+            *nodes.expand(current.cluster.name, current.released),
+            *self.earlier,
+            *(node for name in resliced for node in nodes.span(name, 0, new.nodesets[name].size - 1)),
+        }
 
     def _catch_up(self, now: float) -> RolloutTarget:
         if not self._current or not target.path(self._state_dir).exists():
@@ -51,6 +59,7 @@ class Rollout:
     def _compare(self, current: RolloutTarget) -> None:
         changes = current.changed_by(self._target.cluster)
         self._changes = [(each.config, each.cluster, found) for each, found in changes if found]
+        self.earlier = {node: old.lead(node) for _, old, changed in self._changes for node in changed}
 
     def _write(self, new: RolloutTarget, now: float) -> RolloutTarget:
         target.write(self._state_dir, new)
@@ -74,7 +83,10 @@ class Rollout:
                 return
             unseen = {old.lead(node) for node in changed if node not in snapshot}
             leads = {*map(old.lead, open_to_jobs), *(n for n in unseen if n in entries and entries[n].up)}
-            if staying := {node for node in changed if old.lead(node) in leads}:
+            # Slices of two sizes would overlap, so such a nodeset changes whole, once it has no machine left.
+            used = (n for n, e in entries.items() if n in changed and e.stamp and e.report != "gone")
+            whole = _resliced(old, target.cluster, {*leads, *used})
+            if staying := {node for node in changed if old.lead(node) in leads or node.nodeset in whole}:
                 kept.append(Kept(config=config, hostlist=nodes.fold(name, staying)))
             released |= changed - staying
         new = RolloutTarget(config=target.config, kept=tuple(kept), released=nodes.fold(name, released))
@@ -82,6 +94,12 @@ class Rollout:
         if due and new.digest != current.digest:
             self._write(new, now)
             logs.info("Slurm's files are to change", draining=nodes.fold(name, new.kept_nodes))
+
+
+def _resliced(old: Cluster, new: Cluster, some: set[Node]) -> set[str]:
+    """Those of their nodesets whose machines get another number of hosts."""
+    names = {node.nodeset for node in some} & new.managed.keys()
+    return {name for name in names if old.nodesets[name].hosts != new.nodesets[name].hosts}
 
 
 def _is_at_rest(state: NodeState) -> bool:
