@@ -71,6 +71,8 @@ def _count(attempt: Attempt, nodes: Sequence[Node], plan: Plan, facts: Facts) ->
     """Against the limit on bulk operations. One that cannot be followed must not keep others from starting."""
     if attempt.id not in plan.in_flight or not attempt.offer.in_bulk or attempt.singly:
         return
+    if not attempt.operation and not ((reply := facts.replies.get(attempt.id)) and reply.error):
+        return  # it may only be waiting for its placement policy, and then needs its place
     if attempt.id in facts.running:
         plan.in_flight[attempt.id] = len(nodes)
     elif attempt.id in facts.finished or attempt.id in facts.unread or facts.outage(attempt.offer):

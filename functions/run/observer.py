@@ -100,6 +100,7 @@ class Observer:
             or each.offer.queues
             or (awaited is not None and not blocks_of(nodes) & awaited)
         }
+        self.operations.forget_resent(members)
         self.operations.poll(asked, progress.calls.replies)
         taken = self.operations.take(len(records) / _LISTED_IN_A_SECOND if progress.crowded else None)
         if any(outcome.error for _, outcome in taken):
@@ -131,7 +132,11 @@ class Observer:
         services, survey, cluster = self._services, self._survey, self._services.cluster
         survey.reads = {}
         known = set() if progress.watching else survey.known - unsure
-        if known and len(records) > len(known) + PAGE and survey.is_recent(services.clock.now()):
+        recent, complete = (
+            survey.is_recent(services.clock.now()),
+            survey.listings.get("vm", Listing()).complete,
+        )
+        if known and len(records) > len(known) + PAGE and recent and complete:
             # Many launches that were handed over. If one had got a machine since that listing, its record would say so.
             vms = {name for name, each in cluster.nodesets.items() if each.machine_kind == "vm"}
             unknown = (
@@ -153,9 +158,9 @@ class Observer:
             kinds.update(["vm"], (nodeset.machine_kind for nodeset in cluster.nodesets.values()))
             kinds.update(["tpu"] if self._task.thorough and progress.scope is None else ())
         # Only a listing shows whether a zone is down, or back.
-        troubled = self.operations.unread - self._unread or not survey.listings.get("vm", Listing()).complete
+        troubled = self.operations.unread - self._unread or not complete
         self._unread = set(self.operations.unread)
-        if troubled and (progress.watching or self._unread):
+        if troubled and (progress.watching or self._unread or not recent):
             kinds.add("vm")
         elif kinds == {"vm"} and not whole and survey.read_by_name(services, _with_neighbours(needed), pages):
             kinds = set()

@@ -34,11 +34,19 @@ class Operations:
         self.unread: set[str] = set()
         self._has_news, self._first_ended_at = False, 0.0
         self._awaited: set[str] = set()
+        self._refused_sends: dict[str, int] = {}
         self._asked_at: dict[str, float] = {}
         self._errors: Counter[str] = Counter()  # in a row
 
     def has_ended(self, attempt: Attempt) -> bool:
         return attempt.id in self.outcomes or attempt.id in self.ended
+
+    def forget_resent(self, members: Members) -> None:
+        """A refusal ends an attempt only if no other run has sent it again since."""
+        for each in members:
+            if self._refused_sends.get(each.id, each.sends) != each.sends:
+                for memory in (self._refused_sends, self.outcomes, self.ended):
+                    memory.pop(each.id, None)
 
     def poll(self, members: Members, replies: Mapping[str, Reply]) -> None:
         """Asks only about those that have an operation."""
@@ -49,6 +57,7 @@ class Operations:
 
         attempts = [each for each in members if not self.has_ended(each)]
         refusals = [(each, refusal(each, replies.get(each.id))) for each in attempts if not each.operation]
+        self._refused_sends |= {each.id: each.sends for each, outcome in refusals if outcome}
         asked = self._services.each(ask, [each for each in attempts if each.operation])
         for answer in (*refusals, *asked):
             self._hear(*answer)

@@ -55,7 +55,7 @@ class Survey:
         self.known: set[Node] = set()  # their machines have been read, and may be taken as they were
         self.ever_listed: set[str] = set()
         self.reads: Reads = {}  # of this round
-        self._listed_at = -math.inf  # all VMs, with no zone missing
+        self._listed_at = -math.inf  # of the VMs
         self._found: dict[Kind, dict[Node, Sequence[Machine]]] = defaultdict(dict)
 
     def machines(self) -> dict[Node, Sequence[Machine]]:
@@ -76,7 +76,7 @@ class Survey:
         now = services.clock.now()
         for kind, listing in list_all(services, kinds).items():
             if kind == "vm":
-                self._listed_at = now if listing.complete else -math.inf
+                self._listed_at = now
             self.listings[kind], self._found[kind] = listing, {}
             self._add(listing.machines)
             self.ever_listed.update(machine.ref.id for machine in listing.machines)

@@ -34,8 +34,11 @@ def test_a_history_follows_from_its_seed_alone(log_entries):
 
 RARE = {
     2927: "a nodeset is removed while its placement policy is being made",
+    4277: "a run freezes after a refusal, and another sends the same create with success",
     4519: "a TPU nodeset is removed, and Firestore is emptied",
+    5494: "a zone fails its listing while a create waits for its placement policy",
     5542: "a run's time is up just as it has sent a create",
+    7459: "Slurm gives a dead node another job just as its last is requeued",
     7514: "a restored ledger says that a node was to power down",
     8268: "a queued resource outlives its nodeset and its record",
     8388: "a machine has the name of a copy, and its nodeset is removed",

@@ -111,7 +111,9 @@ class Promises:
         healthy = job.state == "running" and all(node.machine.powered for node in job.nodes)
         self._require(not healthy, f"the healthy job {job.id} was killed")
         if how == "requeue":
-            self._require(not job.started or job not in self.unwilling, f"job {job.id} ran twice")
+            self._require(
+                not (job.started and job.ran) or job not in self.unwilling, f"job {job.id} ran twice"
+            )
         else:
             self._require(job.started or not job.batch, f"job {job.id} failed before it had started")
 

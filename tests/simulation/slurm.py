@@ -32,6 +32,7 @@ class Job:
     requeue: bool = True
     state: str = "pending"
     started: bool = False
+    ran: bool = False  # its last start was on some machine that was alive
     node_failures: int = 0  # which sacct shows as NODE_FAIL
     told: list = field(default_factory=list)
     nodes: list = field(default_factory=list)
@@ -143,6 +144,7 @@ class SlurmModel:
             elif job.state == "configuring" and all(node.running for node in job.nodes):
                 job.state, job.ends, job.started = "running", now + job.seconds, True
                 job.machines = [node.machine.id for node in job.nodes]
+                job.ran = any(node.machine.powered for node in job.nodes)
             elif (
                 job.state == "running" and now >= job.ends and all(node.machine.powered for node in job.nodes)
             ):

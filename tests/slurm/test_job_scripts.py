@@ -56,6 +56,19 @@ def runs_of(lab, context):
     return path.read_text().split() if path.exists() else []
 
 
+def preempted_exclusive_job(lab):
+    """With its states in `sacct`, once it runs again."""
+    job = lab.running_job("--exclusive")
+
+    def recorded():
+        return lab.slurm("sacct", "-nPXD", "-j", job, "-o", "State").split()
+
+    lab.until(lambda: recorded() == ["RUNNING"])
+    lab.post("/preempt", name=lab.job(job, "NodeList"))
+    lab.until(lambda: lab.has_started(job, restarts=1) and recorded()[-1] == "RUNNING")
+    return job, recorded()
+
+
 def test_a_job_starts_when_its_nodes_join_and_the_sites_scripts_run_once_as_before(start_lab):
     lab = site_with(start_lab, "PrologSlurmctld={}", "EpilogSlurmctld={}")
     job = booting_job(lab, "-N2")
@@ -86,15 +99,8 @@ def test_a_job_starts_when_its_nodes_join_and_the_sites_scripts_run_once_as_befo
 
 def test_a_preempted_exclusive_job_is_requeued_whole_beside_the_sites_epilog(start_lab):
     lab = site_with(start_lab, "EpilogSlurmctld={}", flags=["--accounting"])
-    job = lab.running_job("--exclusive")
-
-    def recorded():
-        return lab.slurm("sacct", "-nPXD", "-j", job, "-o", "State").split()
-
-    lab.until(lambda: recorded() == ["RUNNING"])
-    lab.post("/preempt", name=lab.job(job, "NodeList"))
-    lab.until(lambda: lab.has_started(job, restarts=1) and recorded()[-1] == "RUNNING")
-    assert (recorded(), runs_of(lab, "epilog")) == (["REQUEUED", "RUNNING"], [job])
+    job, recorded = preempted_exclusive_job(lab)
+    assert (recorded, runs_of(lab, "epilog")) == (["REQUEUED", "RUNNING"], [job])
 
 
 @thorough
@@ -151,12 +157,5 @@ def test_jobs_start_though_the_agent_dies_or_hangs(start_lab):
 def test_a_controller_that_was_not_installed_again_keeps_every_run_of_a_preempted_job(start_lab):
     lab = start_lab(config("dynamic_nodes: 2, provisioning: spot"), "--accounting")
     (lab.slurm_dir / "tidegate-waits").unlink()
-    job = lab.running_job("--exclusive")
-
-    def recorded():
-        return lab.slurm("sacct", "-nPXD", "-j", job, "-o", "State").split()
-
-    lab.until(lambda: recorded() == ["RUNNING"])
-    lab.post("/preempt", name=lab.job(job, "NodeList"))
-    lab.until(lambda: lab.has_started(job, restarts=1) and recorded()[-1] == "RUNNING")
-    assert len(recorded()) == 2
+    _, recorded = preempted_exclusive_job(lab)
+    assert len(recorded) == 2

@@ -27,9 +27,8 @@ class Requeues:
     def fail(self, kind: UpdateKind, failing: Collection[Node], text: str, wait: float) -> Collection[Node]:
         """Returns the hosts that were failed. Their jobs may start again after `wait` seconds."""
         booting, now = kind is not UpdateKind.FAIL_RUNNING, self._clock.now()
-        if booting:
-            # Or the next job would take the place of the one that is requeued.
-            self._slurm.take(UpdateKind.RETIRE, dict.fromkeys(failing, text))
+        # Or the next job would take the place of the one that is requeued.
+        self._slurm.take(UpdateKind.RETIRE, dict.fromkeys(failing, text))
         jobs = self._jobs.on(failing)
         # Such a job has come, or has started, since the snapshot.
         new = (job for job in jobs if job.started or (not job.batch and kind is UpdateKind.FAIL_BOOTING))
