@@ -36,7 +36,7 @@ RARE = {
     2927: "a nodeset is removed while its placement policy is being made",
     4277: "a run freezes after a refusal, and another sends the same create with success",
     4519: "a TPU nodeset is removed, and Firestore is emptied",
-    5494: "a zone fails its listing while a create waits for its placement policy",
+    5494: "a zone leaves the config in an outage, while a create waits for its placement policy",
     5542: "a run's time is up just as it has sent a create",
     7459: "Slurm gives a dead node another job just as its last is requeued",
     7514: "a restored ledger says that a node was to power down",

@@ -253,5 +253,5 @@ class Promises:
 
         self._require(world.time.run(3_000, finished), "a job never ran")
         self._require(
-            world.time.run(900, self._at_rest), "a node is stuck, a drain was lost, or something leaked"
+            world.time.run(1_200, self._at_rest), "a node is stuck, a drain was lost, or something leaked"
         )

@@ -39,6 +39,17 @@ class Waivers:
                 self._machines.add(machine)
         if settings.unreachable_zones:
             self._stop_counting(settings.unreachable_zones)
+            self._stop_counting(self._former_zones() if settings.outage_fails_lists else ())
+
+    def _former_zones(self):
+        """They have left the config, so only a listing of all zones covers them."""
+        used = {
+            zone
+            for each in self._world.cluster.managed.values()
+            if each.kind != "tpu"
+            for zone in each.all_zones
+        }
+        return {zone for _, zone in self._generations.values() if zone} - used
 
     def _stop_counting(self, zones):
         creating = self._world.compute.creating

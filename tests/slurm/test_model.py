@@ -80,6 +80,8 @@ class Both:
     def real(self):
         """The model has no COMPLETING, and gives a job whole nodes."""
         flags = set(self.lab.node(NODE).replace("mixed", "allocated").split("+")) - {"completing", "planned"}
+        if "reboot_issued" in flags:  # the slurmd here lives on, and a word from it can lift the DOWN
+            flags = flags - {"idle"} | {"down"}
         return flags, self.job and self.lab.job("1").replace("COMPLETING", "PENDING")
 
 
