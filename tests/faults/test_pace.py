@@ -288,6 +288,7 @@ def test_a_create_that_is_only_throttled_ends_once_its_first_send_can_no_longer_
     (job,) = submit(world, [2], every=5)
     give_up(world, job)
     world.until(world.machines, 420)
+    assert [node.state for node in world.status().nodes] == ["deleting"] * 2
     world.promises.settle()
 
     def reset(caller, _, what):
