@@ -117,7 +117,10 @@ class Rig:
         """The time just before the hook starts, and its process. Each job is a hostlist."""
         env = {}
         if jobs:
-            rows = [{"job_id": id_, "nodes_resume": each} for id_, each in enumerate(jobs, first_job)]
+            rows = [
+                {"job_id": id_, "nodes_alloc": each, "nodes_resume": each}
+                for id_, each in enumerate(jobs, first_job)
+            ]
             with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
                 json.dump({"all_nodes_resume": hosts, "jobs": rows}, file)
             env["SLURM_RESUME_FILE"] = file.name

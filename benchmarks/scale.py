@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from benchmarks import floor, idle
 from benchmarks.figures import Figure
-from benchmarks.rig import CREATES, SETTINGS, Rig, hostlist, peak_mb
+from benchmarks.rig import CREATES, SETTINGS, Rig, hostlist, peak_mb, sleep
 
 _NODES_IN_A_HOOK = 12_000  # Linux takes 128 KiB in one argument
 _LIMITS_KB = {"document": 1_048, "message": 10_000}
@@ -23,6 +23,7 @@ def of(rig: Rig, step: int) -> Iterator[Figure]:
     waits = (math.ceil(len(numbers) / floor.VMS_AT_A_TIME) - 1) * SETTINGS["create_s"]
     rig.prepare(**SETTINGS)
     before, began = rig.ask("/usage"), _run(rig, "resume", numbers)
+    sleep(2 * waits)  # reading so large a ledger would take a processor from what is measured
     rig.settle(up=len(numbers))
     creates = rig.calls(began, *CREATES)
     yield Figure("Resume: first request", creates[0] - began, "s", least.create)
