@@ -27,9 +27,8 @@ class Rollout:
         self._current: RolloutTarget | None = None
         self._changes: list[tuple[bytes, Cluster, set[Node]]] = []
         self._changed_at = self._written_at = 0.0
-        self.earlier: dict[
-            Node, Node
-        ] = {}  # the nodes that keep an earlier definition, each with its first host
+        # The nodes that keep an earlier definition, each with its first host.
+        self.earlier: dict[Node, Node] = {}
 
     def leaving(self, now: float) -> set[Node]:
         """The nodes to drain."""
